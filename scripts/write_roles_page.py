@@ -6,26 +6,10 @@ from typing import Any
 
 import yaml
 
-from railwright.collection import ROOT
+from railwright.collection import PROVISIONING_ROLES, PROVISIONING_VARIABLES, ROOT
 
 PAGE = ROOT / "docs" / "roles.md"
-_FIRST = (
-    "preflight",
-    "rdma_core",
-    "opensm",
-    "rdma_network",
-    "nvidia_gpu",
-    "ucx",
-    "node_health",
-    "verify",
-    "validate",
-)
-_OF_THE_PLAYBOOK = {
-    "provision_out": "A new one | The run folder.",
-    "batch": "All hosts | One host first, and then this many or this share at a time.",
-    "max_failures": "`10%` | No batch starts after more hosts than this have failed.",
-    "task_seconds": "`3600` | A task that takes longer fails its host.",
-}
+_FIRST = (*PROVISIONING_ROLES, "verify", "validate")
 
 
 def page() -> str:
@@ -41,7 +25,7 @@ def page() -> str:
         lines += ["", f"## {role}", "", f"{main['short_description']}.", ""]
         lines += ["| Variable | Type | Default | Meaning |", "|---|---|---|---|", *_rows(main["options"], "")]
     lines += ["", "## The provisioning playbook", "", "| Variable | Default | Meaning |", "|---|---|---|"]
-    lines += [f"| `railwright_{name}` | {about} |" for name, about in _OF_THE_PLAYBOOK.items()]
+    lines += [f"| `{name}` | {' | '.join(about)} |" for name, about in PROVISIONING_VARIABLES.items()]
     return "\n".join(lines) + "\n"
 
 

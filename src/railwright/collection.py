@@ -11,6 +11,15 @@ _INSTALLED = _PACKAGE.parent / "ansible_collections" / "railwright" / "cluster"
 
 IS_CHECKOUT = not _INSTALLED.is_dir()
 ROOT = _PACKAGE.parents[1] if IS_CHECKOUT else _INSTALLED
+# In the order of playbooks/provision.yml, where each is a tag too.
+PROVISIONING_ROLES = ("preflight", "rdma_core", "opensm", "rdma_network", "nvidia_gpu", "ucx", "node_health")
+# That playbook's own variables, with their defaults and meanings. A playbook has no argument spec.
+PROVISIONING_VARIABLES = {
+    "railwright_provision_out": ("A new one", "The run folder."),
+    "railwright_batch": ("All hosts", "One host first, and then this many or this share at a time."),
+    "railwright_max_failures": ("`10%`", "No batch starts after more hosts than this have failed."),
+    "railwright_task_seconds": ("`3600`", "A task that takes longer fails its host."),
+}
 
 
 def role_defaults(role: str) -> dict[str, Any]:

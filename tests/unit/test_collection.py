@@ -26,6 +26,14 @@ def test_a_roles_argument_spec_gives_its_defaults(role):
     assert stated == collection.role_defaults(role)
 
 
+def test_the_provisioning_playbook_has_the_roles_and_defaults_that_are_listed_for_it():
+    playbook = (CHECKOUT / "playbooks/provision.yml").read_text()
+    assert tuple(re.findall(r"_role:\s+name: (\w+)", playbook)) == collection.PROVISIONING_ROLES
+    tasks = "".join(path.read_text() for path in CHECKOUT.glob("roles/*/tasks/*.yml"))
+    defaults = re.findall(r"railwright_task_seconds \| default\((\d+)\)", playbook + tasks)
+    assert {f"`{it}`" for it in defaults} == {collection.PROVISIONING_VARIABLES["railwright_task_seconds"][0]}
+
+
 def test_the_roles_page_is_current():
     script = runpy.run_path(str(CHECKOUT / "scripts/write_roles_page.py"))
     assert script["PAGE"].read_text() == script["page"](), "run `make docs`"

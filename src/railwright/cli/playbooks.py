@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from railwright import collection
 from railwright.cli import ansible_flags
 from railwright.cli.diagnose import print_text
 from railwright.cli.progress import Progress
@@ -143,16 +144,7 @@ def soak(
     _run("soak", "railwright_out", run, {"railwright_soak_stop": action == SoakAction.STOP}, [], flags)
 
 
-_PROVISION_TAGS = (
-    "all",
-    "preflight",
-    "rdma_core",
-    "opensm",
-    "rdma_network",
-    "nvidia_gpu",
-    "ucx",
-    "node_health",
-)
+_PROVISION_TAGS = ("all", *collection.PROVISIONING_ROLES)
 
 
 def _untemplated(path: Path) -> dict[str, str]:

@@ -33,6 +33,8 @@ _WAY_IN = [
         "ssh_extra_args",
     )
 ]
+# Read once, by the main process, and not for each host.
+_SSH_ARGUMENTS = stated_ssh_arguments()
 
 
 def checked_variables(role: str, stated: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,7 +92,7 @@ class Action(ActionBase):  # type: ignore[misc]
         )
         way += [context.CLIARGS.get(name) or None for name in ("ssh_common_args", "ssh_extra_args")]
         # Controllers may share a home, and then each has its own localhost.
-        place = [os.uname().nodename, address or host, stated_ssh_arguments(), *way]
+        place = [os.uname().nodename, address or host, _SSH_ARGUMENTS, *way]
         return hashlib.sha256(" ".join(map(str, place)).encode()).hexdigest()[:16]
 
     def is_windows(self) -> bool:

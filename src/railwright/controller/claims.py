@@ -5,11 +5,11 @@ Each ansible-playbook has a temporary folder beside the others'. A claim there c
 
 import contextlib
 import fcntl
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from railwright.errors import InputError
 from railwright.hostranges import fold
 from railwright.store import documents
 from railwright.store.run import RunFolder
@@ -48,9 +48,9 @@ class Claims:
 
     def _others(self) -> Iterator[tuple[str, bool, set[str]]]:
         for lock in sorted(self._folder.parent.glob(f"ansible-local-*/{_LOCK}")):
-            with contextlib.suppress(OSError, ValueError, LookupError):
+            with contextlib.suppress(OSError, InputError, LookupError):
                 if lock.parent != self._folder and _is_held(lock):
-                    claim = json.loads(lock.with_name(_CLAIM).read_bytes())
+                    claim = documents.read(lock.with_name(_CLAIM))
                     # A site's playbook may go on to other plays.
                     if not RunFolder(Path(claim["run"])).report_path.exists():
                         yield claim["run"], claim["only_reads"], set(claim["places"])

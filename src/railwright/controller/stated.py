@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from railwright.collection import ROOT, role_options
+from railwright.collection import PROVISIONING_VARIABLES, ROOT, role_options
 from railwright.controller import runner
 from railwright.controller.complaints import NO_VAULT_PASSWORD, why_nothing_ran
 from railwright.errors import InputError
@@ -31,7 +31,7 @@ VARIABLES = (
 @cache
 def _known_names() -> dict[str, list[str]]:
     """The rest of each variable's name, by the prefix that its role gives it."""
-    known: dict[str, list[str]] = {"railwright": ["provision_out", "batch", "max_failures", "task_seconds"]}
+    known = {"railwright": [name.removeprefix("railwright_") for name in PROVISIONING_VARIABLES]}
     for role in sorted(each.name for each in (ROOT / "roles").iterdir() if (each / "meta").is_dir()):
         for name in role_options(role):
             prefix = role if name.startswith(f"{role}_") else "railwright"

@@ -1,7 +1,6 @@
 """The controller's builds of UCX, and the source that they are made from."""
 
 import fcntl
-import os
 import shutil
 from collections.abc import Callable
 from http.client import HTTPException
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ansible.module_utils.urls import open_url
 
+from railwright import cache
 from railwright.node.provision import ucx_archive
 from railwright.node.provision.changes import Refusal
 from railwright.node.provision.ucx_build import BuildFailed
@@ -19,12 +19,7 @@ _DOWNLOAD_SECONDS = 60
 
 
 def cache_folder(stated: str) -> Path:
-    if stated:
-        return Path(stated).expanduser().absolute()
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(
-        os.environ.get("RAILWRIGHT_CACHE") or Path(caches, "railwright").expanduser(), "ucx"
-    ).absolute()
+    return Path(stated).expanduser().absolute() if stated else cache.home() / "ucx"
 
 
 class BuildCache:

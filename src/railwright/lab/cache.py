@@ -8,13 +8,13 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from railwright.cache import home
+
 
 def entry(kind: str, inputs: object) -> Path:
     """Where the result of these inputs is, or will be."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("RAILWRIGHT_CACHE") or home / "railwright").absolute()
     digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-    return folder / f"{kind}-{digest[:16]}"
+    return home() / f"{kind}-{digest[:16]}"
 
 
 def fill(path: Path, build: Callable[[Path], None]) -> Path:

@@ -4,7 +4,7 @@ import inspect
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from railwright.node.model import Snapshot, text
-from railwright.node.model.defaults import _ALWAYS_WRITTEN, KINDS
+from railwright.node.model.defaults import ALWAYS_WRITTEN, KINDS
 from railwright.node.record import Record
 from railwright.schemas.terms import (
     BOOLEAN,
@@ -88,7 +88,7 @@ class _Records:
         properties["unknown"] = described(
             "Why each of these fields could not be read.", by_name(TEXT if is_whole else or_null(TEXT))
         )
-        required = [it for it in kind._found_by if is_whole or (form == "Stored" and it in _ALWAYS_WRITTEN)]
+        required = [it for it in kind._found_by if is_whole or (form == "Stored" and it in ALWAYS_WRITTEN)]
         record = fields({name: properties.pop(name) for name in required}, properties)
         return {**record, "dependentSchemas": reasons} if reasons else record
 

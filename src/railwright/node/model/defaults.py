@@ -30,7 +30,7 @@ KINDS = {
     "holders": ("gpus", "rdma"),
 }
 # Every record keeps what people search for it by.
-_ALWAYS_WRITTEN = ("address", "role", "pci", "name", "number", "state", "index", "gid", "pid", "destination")
+ALWAYS_WRITTEN = ("address", "role", "pci", "name", "number", "state", "index", "gid", "pid", "destination")
 
 _Object = dict[str, Any]
 _ENCODER = json.JSONEncoder(check_circular=False)
@@ -43,7 +43,7 @@ def with_defaults(snapshot: _Object) -> _Object:
         records[kind] = _of_kind(kind, records)
     # Inner kinds first, so that a list of them that becomes a default is short too.
     for kind in reversed(KINDS):
-        defaults[kind] = _shared(records[kind], _ALWAYS_WRITTEN)
+        defaults[kind] = _shared(records[kind], ALWAYS_WRITTEN)
         for record in records[kind]:
             differences = _differences(record, defaults[kind])
             record.clear()
