@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from railwright.controller.action import Action, Result
-from railwright.controller.deadline import Overdue, within
+from railwright.controller.deadline import answer_within
 from railwright.controller.validation import take_snapshot
 from railwright.node.probe.outcome import outcome
 
@@ -36,8 +36,6 @@ class ActionModule(Action):
 
     def _reach(self, seconds: int) -> Result:
         """Ansible would drop an unreachable host, and with the last of them the report."""
-        try:
-            with within(min(seconds, 600)):
-                return {**outcome("pass"), **self.call_module("ansible.builtin.ping")}
-        except Overdue:
-            return outcome("unknown", "timeout", f"The host gave no answer in {min(seconds, 600)} s")
+        return outcome("pass") | answer_within(
+            min(seconds, 600), lambda: self.call_module("ansible.builtin.ping")
+        )

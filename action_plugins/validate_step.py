@@ -35,16 +35,19 @@ class ActionModule(Action):
             variables = self.role_variables("validate")
             suite_of(self.host, variables)
         except (AnsibleError, InputError) as error:
-            run.add_results(self.host, **{arguments["step"]: outcome("unknown", "task", str(error))})
+            steps = ["cuda", "loopback"] if arguments["step"] == "within" else [arguments["step"]]
+            run.add_results(self.host, **dict.fromkeys(steps, outcome("unknown", "task", str(error))))
             return {"status": "unknown", "msg": str(error)}
         forks = task_vars["ansible_forks"]
-        call: validation.CallModule = self.call_module
-        if arguments["step"] != "snapshot":
-            call = probers.Noting(call, self.place(self.host)).call
+        host = validation.HostSteps(
+            run, self.host, variables, self.call_module, secret, forks, arguments["wave"]
+        )
         if python := variables["railwright_windows_python"] or ("python" if self.is_windows() else ""):
-            call = partial(windows.call, partial(self.run_script, python))
-        steps = validation.HostSteps(run, self.host, variables, call, secret, forks, arguments["wave"])
-        result = steps.take(arguments["step"])
+            host.call, host.is_windows = partial(windows.call, partial(self.run_script, python)), True
+        elif arguments["step"] != "snapshot":
+            noting = probers.Noting(self.call_module, self.place(self.host))
+            host.call, host.dismiss_prober = noting.call, noting.dismiss
+        result = host.take(arguments["step"])
         if result is None:
             return {"skipped": True}
         if arguments["step"] == "collect" and result.get("measurements"):

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from support import subnets
 from support.recordings import unpack
 from support.ssh_hosts import FORKS, SshHosts
 
@@ -107,14 +109,15 @@ def passive(folder: Path, sizes: Sequence[int]) -> Iterator[bool]:
 
 
 def full(folder: Path, sizes: Sequence[int]) -> Iterator[bool]:
+    """On InfiniBand, where one host also surveys two subnets."""
     counts = []
     for size in 4, sizes[-1]:
-        with SshHosts(folder / str(size), size) as hosts:
+        with SshHosts(folder / str(size), size, subnets.infiniband_server, prepare=subnets.cable) as hosts:
             done = timed(hosts.command("railwright", "validate", "-v"))
-            runs = max(len(hosts.module_runs(name)) for name in hosts.names)
-        counts.append((runs, len(re.findall(r"^TASK \[", done.output, re.MULTILINE))))
-        print(f"validate, {size} hosts: {done.seconds:.1f} s")
-        yield goal("module runs on the busiest host", runs, 5)
+            runs = Counter(len(hosts.module_runs(name)) for name in hosts.names)
+        counts.append((max(runs), len(re.findall(r"^TASK \[", done.output, re.MULTILINE))))
+        print(f"validate, {size} hosts: {done.seconds:.1f} s. Hosts by their module runs: {dict(runs)}")
+        yield goal("module runs on the busiest host", max(runs), 5)
         yield goal("tasks, skipped ones and includes too", counts[-1][1], 20)
         yield goal("MiB in the controller's largest process", done.peak_mib, 1024)
     yield goal("more runs and tasks on the larger fleet", sum(counts[1]) - sum(counts[0]), 0)

@@ -238,16 +238,6 @@ from ..module_utils.railwright.probe.busy import take_node
 from ..module_utils.railwright.probe.meetings import Meetings
 
 
-def loopback(options: dict[str, Any], pkey: int | None) -> dict[str, Any]:
-    node = collect(asks_gpus=False)
-    verbs.preload()
-    result = rdma.loopback(node, options["timeout"], options["rails"], pkey)
-    speeds = measuring.loopback_speeds(node, options["rails"], pkey, options["timeout"])
-    if speeds and result["cause"] == "no_pyverbs":
-        result["detail"] += ", so perftest did the measuring, and no bytes were compared"
-    return {**result, "speeds": speeds}
-
-
 def start(options: dict[str, Any], pkey: int | None) -> dict[str, Any]:
     meetings = [*(options["meetings"] or ()), *options["pairings"]]
     if (meetings or not measuring.tools()) and (missing := rdma.without_pyverbs()):
@@ -314,7 +304,7 @@ def main() -> None:
     elif busy := take_node(options):
         result = busy
     elif options["step"] == "loopback":
-        result = loopback(options, pkey)
+        result = measuring.loopback(collect(asks_gpus=False), options["rails"], pkey, options["timeout"])
     else:
         result = start(options, pkey)
     module.exit_json(changed=False, **result)

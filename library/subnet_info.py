@@ -7,11 +7,11 @@ DOCUMENTATION = r"""
 module: subnet_info
 short_description: Ask an InfiniBand subnet for its cables, managers and error counters
 description:
-  - Runs ibnetdiscover, sminfo, saquery, perfquery and mlxlink through one port. They need root.
+  - Runs ibnetdiscover, sminfo, saquery, perfquery and mlxlink. They need root.
   - It sets and clears nothing. Each option that is given adds its answer.
 options:
   device:
-    description: The RDMA device to ask through.
+    description: The RDMA device to ask through, but for O(survey) and O(recount), which name their own.
     type: str
     default: ''
   port:
@@ -32,8 +32,14 @@ options:
   cables:
     description: Return RV(cables) for these, each a name with mlxlink's device and port.
     type: dict
+  survey:
+    description: Return RV(survey) for these ports, each a name such as V(mlx4_0:2) with its GUID.
+    type: dict
+  recount:
+    description: Return RV(recount). Each is a port's name, with switches as in O(counters).
+    type: dict
   timeout:
-    description: The seconds that discovery, or reading the counters, may take.
+    description: The seconds that discovery, a survey, or reading the counters may take.
     type: int
     default: 240
   sysroot:
@@ -64,7 +70,7 @@ packed_discovery:
   type: str
 managers:
   description: Each subnet manager that answers.
-  returned: when O(managers) is given
+  returned: when O(managers) is given, and O(survey) is not
   type: list
   elements: dict
   sample: [{guid: "0xb83fd20300da1138", lid: 1, priority: 15, state: master}]
@@ -76,10 +82,21 @@ cables:
   description: The serial number, light levels and bit error rates of each cable. Empty without mlxlink.
   returned: when O(cables) is given
   type: dict
+survey:
+  description:
+    - C(subnets) has the RV(packed_discovery) and RV(managers) of each, by the first port that is on it.
+    - C(counters) is as RV(recount), for every switch. C(error) says why the survey stopped early, if it did.
+  returned: when O(survey) is given
+  type: dict
+recount:
+  description: The RV(counters) that were read through each port.
+  returned: when O(recount) is given
+  type: dict
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.railwright import survey
 from ..module_utils.railwright.collect.files import Folder
 from ..module_utils.railwright.mlxlink import read_cable
 from ..module_utils.railwright.packing import pack
@@ -97,6 +114,8 @@ def main() -> None:
             "managers": {"type": "list", "elements": "int"},
             "counters": {"type": "dict"},
             "cables": {"type": "dict"},
+            "survey": {"type": "dict"},
+            "recount": {"type": "dict"},
             "timeout": {"type": "int", "default": 240},
             "sysroot": {"type": "path", "default": "/"},
         },
@@ -112,10 +131,16 @@ def main() -> None:
                 else root.document("commands/ibnetdiscover.txt")
             )
             answers["packed_discovery"] = pack(text)
-        if root.live and asked["managers"] is not None:
+        if asked["survey"] is not None:
+            answers["survey"] = survey.survey(
+                asked["survey"], asked["managers"] or (), asked["timeout"], asked["sysroot"]
+            )
+        elif root.live and asked["managers"] is not None:
             answers["managers"] = subnet.managers(asked["managers"])
         if root.live and asked["counters"] is not None:
             answers["counters"] = subnet.counters(asked["counters"], asked["timeout"])
+        if root.live and asked["recount"] is not None:
+            answers["recount"] = survey.count(asked["recount"], asked["timeout"])
         if root.live and asked["cables"] is not None:
             answers["cables"] = {name: read_cable(*where) for name, where in asked["cables"].items()}
     except (ToolError, UnknownField) as error:

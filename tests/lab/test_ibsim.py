@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from railwright import collection
 from railwright.node.provision import opensm_config
 from support import slurm
 from support.cabling import Wiring, judged
+from support.commands import CHECKOUT
 from support.topologies import railwright
 
 pytestmark = pytest.mark.slow
@@ -23,7 +25,12 @@ mkdir -p /var/cache/opensm/{guid}
 {start} >opensm.log 2>&1 &
 timeout 120 sh -c "until grep -qs 'SUBNET UP' /var/log/opensm.{guid}.log; do sleep 1; done"
 ibnetdiscover >full.txt; ibnetdiscover -p >ports.txt
+PYTHONPATH=/root python3 -c '{survey}' >survey.json
 sminfo; smpquery pkeys {lid} 1; iblinkinfo --line | grep -c Active
+"""
+SURVEY = """
+import json; from shipped.survey import survey
+print(json.dumps(survey({{"ibsim0": "{guid}", "ibsim0:2": "{guid}"}}, [], 120)))
 """
 SHOW = f"{slurm.START}scontrol show topology"
 
@@ -48,9 +55,13 @@ def test_opensm_brings_128_hosts_up_and_three_faults_are_named(chroots, tmp_path
         opensm_config.as_text(opensm_config.settings(guid, stated, False))
     )
     start = " ".join(re.findall("(?:Environment|ExecStart)=(.*)", opensm_config.UNIT)).replace("%i", guid)
-    said = chroots.alone(
-        "one", SIMULATE.format(host=wiring.id(manager), guid=guid, start=start, lid=wiring.lid(manager))
-    )
+    shutil.copytree(CHECKOUT / "src/railwright/node", root / "root/shipped")
+    own = {"host": wiring.id(manager), "guid": guid, "lid": wiring.lid(manager)}
+    said = chroots.alone("one", SIMULATE.format(**own, start=start, survey=SURVEY.format(guid=guid)))
+    surveyed = json.loads((root / "root/survey.json").read_text())
+    assert (surveyed["error"], list(surveyed["subnets"])) == ("", ["ibsim0"])
+    assert [each["state"] for each in surveyed["subnets"]["ibsim0"]["managers"]] == ["master"]
+    assert len(surveyed["counters"]["ibsim0"]) == 8 * 2 + 4, "every switch answered at its LID"
     assert "priority 13 state 3 SMINFO_MASTER" in said
     assert {"0xffff", "0x8010"} <= set(said.split())
     assert int(said.split()[-1]) == len(wiring.peers), "every port is active"

@@ -21,8 +21,8 @@ def test_a_slow_host_is_named_though_starts_are_staggered_and_a_twentieth_die(tm
         with subprocess.Popen(
             hosts.command("railwright", "validate"), stdout=-1, stderr=-1, text=True
         ) as process:
-            # A host's fourth module starts its prober.
-            while process.poll() is None and len(hosts.module_runs("node150")) < 4:
+            # A host's third module starts its prober.
+            while process.poll() is None and len(hosts.module_runs("node150")) < 3:
                 time.sleep(0.2)
             for name in dying[::2]:
                 hosts.network.cut(name)
@@ -30,7 +30,7 @@ def test_a_slow_host_is_named_though_starts_are_staggered_and_a_twentieth_die(tm
                 hosts.power_off(name)
             out, err = process.communicate()
         done = Finished(process.returncode, out, err)
-        starts = [hosts.module_runs(name)[3] for name in hosts.names if name not in dying]
+        starts = [hosts.module_runs(name)[2] for name in hosts.names if name not in dying]
         print(f"{done}\nThe probers started over {max(starts) - min(starts):.0f} s")
         assert hosts.left_after(10) == {}
     assert done.named("fail", "warn") == {("fabric.bandwidth", slow, port) for port in ("mlx5_0", "mlx5_1")}

@@ -19,7 +19,7 @@ from railwright.controller.campaign import soak_seconds
 from railwright.diagnosis.cabling import Cabling, Surveyed
 from railwright.errors import InputError
 from railwright.fleet import baseline, stated, waivers
-from railwright.node import cpulist, mlxlink, nccl_choices, packing, subnet
+from railwright.node import cpulist, mlxlink, nccl_choices, packing, subnet, survey
 from railwright.node.checks.counters import Reading, Sample, growth_findings
 from railwright.node.checks.finding import Part
 from railwright.node.collect import gpu_events, job_settings, lldp, nvidia_smi, qos, routing, system
@@ -293,6 +293,8 @@ parser(
     "# Port counters: Lid 5 port 1\nPortSelect:......1\nSymbolErrorCounter:....12\nLinkDownedCounter:..0\n",
     recordings="fabric/*/perfquery*",
 )(subnet.error_counters, "perfquery")
+parser(WIRING.full())(survey.switch_lids, "switch_lids")
+parser(WIRING.full())(survey.port_guids, "port_guids")
 _MODULE = {"Vendor Serial Number": "MT1", "Rx Power Current [dBm]": "-1.5,2 [-8..6]"}
 parser(json.dumps({"result": {"output": {"Module Info": _MODULE}}}), recordings="tools/mlxlink/*")(
     mlxlink.parse, "mlxlink"

@@ -29,7 +29,7 @@ class Site:
     def validate(self, folder, **options):
         self.run = RunFolder.create(folder / "run", "validate", self.hosts, level=self.level)
         self.secret, self.wave = folder / "secret", 1
-        self._take("snapshot", "cuda", "loopback")
+        self._take("snapshot", "within")
         campaign = schedule.plan(self.run, self.secret, Options(**options))
         while self.wave:
             self._take("start", "collect")
@@ -59,6 +59,9 @@ class Site:
     def _snapshot_info(self, host):
         packed = pack(healthy_snapshot(self.model, host).to_json())
         return {"packed_snapshot": packed, "login_address": f"192.168.0.{host[-1]}"}
+
+    def _host_tests(self, host):
+        return {"parts": {"cuda": self._cuda_smoke(host), "loopback": self._loopback(host)}}
 
     def _cuda_smoke(self, host):
         return PASS

@@ -132,7 +132,7 @@ class WholeSite(JobSite):
             "waivers", {"waivers": [it.to_json() for it in read_waiver_files([folder / "waivers.yml"])]}
         )
         self.secret, self.wave, options = scratch / "secret", 1, Options(soak_seconds=60)
-        self._take("snapshot", "cuda", "loopback")
+        self._take("snapshot", "within")
         self._ask("survey", survey.choose(run)["hosts"])
         campaign = schedule.plan(run, self.secret, options)
         while self.wave:
@@ -153,12 +153,13 @@ class WholeSite(JobSite):
             validation.HostSteps(self.run, host, variables, self._subnet_info, self.secret, 5).take(step)
 
     def _subnet_info(self, module, **asked):
-        if "counters" in asked:
-            return {"counters": {next(iter(asked["counters"])): {"4": {"symbol_error": next(self.errors)}}}}
         if "cables" in asked:
             return {"cables": {name: {"serial": "MT1", "raw_ber": "1E-5"} for name in asked["cables"]}}
+        port, switch = next(iter(asked.get("survey") or asked["recount"])), self.wiring.guids["leaf0"]
+        counters = {port: {f"{switch:#018x}": {"4": {"symbol_error": next(self.errors)}}}}
         managers = [{"guid": "0x1", "lid": 1, "priority": 15, "state": "master"}]
-        return {"packed_discovery": pack(self.wiring.full()), "managers": managers}
+        subnets = {port: {"packed_discovery": pack(self.wiring.full()), "managers": managers}}
+        return {"recount": counters, "survey": {"subnets": subnets, "counters": counters, "error": ""}}
 
     def _snapshot_info(self, host):
         if host == LOST:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from railwright.controller import module_failures, probers, verification
+from railwright.controller.action import Action
 from railwright.controller.claims import Claims
 from railwright.diagnosis import diagnose
 from railwright.errors import InputError
@@ -17,6 +18,7 @@ from railwright.node.probe import presence
 from railwright.node.probe.busy import take_node
 from railwright.node.probe.child import run_one
 from railwright.node.probe.outcome import outcome
+from railwright.report.formats import SUFFIXES
 from railwright.store import documents
 from railwright.store.run import RunFolder
 from support.jobs import JobSite
@@ -73,6 +75,23 @@ def test_a_claim_names_the_shared_hosts_until_its_run_ends(tmp_path, claims):
     assert claims().take(tmp_path / "later", {"a1": "x"}, only_reads=False) == []
 
 
+def test_hosts_of_one_name_are_told_apart_by_the_way_to_them():
+    def place(host, **variables):
+        plugin = SimpleNamespace(resolved=lambda stated, name: stated[name])
+        return Action.place(plugin, host, variables)
+
+    assert place("gpu1", ansible_user="ops") == place("alias", ansible_host="gpu1")
+    ways = [{}, {"ansible_port": 2222}, *({"ansible_ssh_common_args": f"-J {it}"} for it in ("east", "west"))]
+    assert len({place("gpu1", **way) for way in ways}) == len(ways)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES.values())
+def test_a_folder_with_a_report_of_any_format_is_refused(tmp_path, suffix):
+    (tmp_path / f"report.{suffix}").touch()
+    with pytest.raises(InputError, match="which a run would write"):
+        RunFolder.create(tmp_path, "validate", ["gpu1"])
+
+
 def test_the_claim_of_a_killed_playbook_is_void(tmp_path, claims):
     script = f"""
 import os, pathlib
@@ -104,7 +123,8 @@ def test_a_node_is_busy_to_another_run_but_a_tests_own_process_does_not_keep_it_
     assert presence.other_runs(Path("/proc"), "second") == set()
 
 
-def test_a_prober_that_was_not_collected_is_ended_by_the_next_run_alone(tmp_path, monkeypatch):
+@pytest.mark.parametrize("detaching", ["rdma_smoke", "nccl_test"])
+def test_a_prober_that_was_not_collected_is_ended_by_the_next_run_alone(tmp_path, monkeypatch, detaching):
     monkeypatch.setattr(probers, "_folder", lambda: tmp_path)
     calls = []
 
@@ -114,8 +134,8 @@ def test_a_prober_that_was_not_collected_is_ended_by_the_next_run_alone(tmp_path
 
     host, other = probers.Noting(call, "here"), probers.Noting(call, "there")
     for each in host, other:
-        each.call("rdma_smoke", step="start", run="dead", address="192.0.2.1", secret="old")
-    other.call("rdma_smoke", step="collect", run="dead", address="192.0.2.1", secret="old")
+        each.call(detaching, step="start", run="dead", address="192.0.2.1", secret="old")
+    other.call(detaching, step="collect", run="dead", address="192.0.2.1", secret="old")
     (note,) = tmp_path.iterdir()
     assert (note.stat().st_mode & 0o777, probers.are_left("dead"), probers.are_left("new")) == (
         0o600,
@@ -124,9 +144,8 @@ def test_a_prober_that_was_not_collected_is_ended_by_the_next_run_alone(tmp_path
     )
     assert not host.dismiss("new")
     calls.clear()
-    for each in other, host:
-        each.call("cuda_smoke", run="new")
-    assert calls == [("cuda_smoke", None, None), ("rdma_smoke", "collect", "old"), ("cuda_smoke", None, None)]
+    assert [other.dismiss(), host.dismiss()] == [False, True]
+    assert calls == [("rdma_smoke", "collect", "old")]
     assert not note.exists()
 
 

@@ -15,7 +15,8 @@ PASS = outcome("pass")
 
 
 class Node:
-    def __init__(self, host, loopback=PASS, meeting=PASS, **variables):
+    def __init__(self, host, loopback=PASS, meeting=PASS, lost=None, **variables):
+        self.lost = lost
         self.host, self.loopback, self.meeting, self.calls = host, loopback, meeting, {}
         self.variables = {**collection.role_defaults("validate"), "railwright_rails": [], **variables}
 
@@ -28,8 +29,9 @@ class Node:
                 "packed_snapshot": pack(tree.snapshot().to_json()),
                 "login_address": f"192.0.2.{self.host[-1]}",
             }
-        if step == "loopback":
-            return summarise("ports", [{"port": "mlx5_0", **self.loopback}], "")
+        if module == "host_tests":
+            ports = summarise("ports", [{"port": "mlx5_0", **self.loopback}], "")
+            return self.lost or {"parts": {"cuda": PASS, "loopback": ports}}
         if step == "collect":
             met = [{"id": each["id"], **self.meeting} for each in self.calls["start"]["meetings"]]
             return summarise("meetings", met, "")
@@ -41,7 +43,7 @@ def validate(tmp_path):
     def run_steps(*stated):
         nodes = {**{host: Node(host) for host in HOSTS}, **{node.host: node for node in stated}}
         run = RunFolder.create(tmp_path / "run", "validate", HOSTS, level="fabric")
-        for step in ("snapshot", "cuda", "loopback", "start", "collect"):
+        for step in ("snapshot", "within", "start", "collect"):
             if step == "start":
                 schedule.plan(run, tmp_path / "secret")
             for node in nodes.values():
@@ -80,15 +82,31 @@ def test_the_inventory_reaches_the_modules_and_the_secret_no_file_of_the_run(val
     }
     node = Node("gpu1", **stated)
     run = validate(node)
-    assert node.calls["loopback"] == {
+    gpus = node.calls["host_tests"].pop("cuda")
+    assert (gpus["rails"], gpus["pkey"]) == (["mlx5_0"], 0x8001)
+    assert node.calls["host_tests"] == {
         "force": False,
         "daemons": ["agent"],
         "run": run.name,
-        "rails": ["mlx5_0"],
-        "pkey": "0x8001",
+        "loopback": {"rails": ["mlx5_0"], "pkey": "0x8001"},
     }
     assert node.calls["start"]["pkey"] == "0x8001"
     assert not any(node.calls["start"]["secret"] in path.read_text() for path in run.path.rglob("*.json"))
+
+
+def test_a_host_that_is_lost_in_its_own_tests_has_neither_and_is_not_asked_again(validate):
+    node = Node("gpu2", lost=outcome("unknown", "unreachable", "No route to host"))
+    results = validate(node).results("gpu2")
+    assert (results["cuda"], results["loopback"], "start" in node.calls) == (node.lost, node.lost, False)
+
+
+def test_a_dead_runs_prober_is_ended_before_the_first_test(tmp_path):
+    node, run = Node("gpu1"), RunFolder.create(tmp_path / "run", "validate", ["gpu1"], level="node")
+    steps = validation.HostSteps(run, "gpu1", node.variables, node.call, tmp_path / "secret", 5)
+    steps.dismiss_prober = lambda: node.call("dismissal")
+    for step in "snapshot", "within":
+        steps.take(step)
+    assert list(node.calls) == ["snapshot_info", "dismissal", "host_tests"]
 
 
 def test_a_missing_partition_is_not_blamed_on_the_cable(validate):

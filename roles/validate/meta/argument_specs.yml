@@ -60,7 +60,7 @@ argument_specs:
         elements: str
         default: []
       railwright_step_seconds:
-        description: How long a host may take over one step before it is reported as unknown and left behind.
+        description: How long a host may take over one step before it is reported as unknown and left behind. Steps that share a task add up.
         type: int
         default: 600
       railwright_control_address:

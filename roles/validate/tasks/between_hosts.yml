@@ -1,13 +1,24 @@
 ---
+# Those that are chosen survey along with their own tests.
 - name: Choose a host on each subnet  # noqa: run-once[task]
+  run_survey:
+    run: "{{ _validate_run.path }}"
+  run_once: true
+
+- name: Test within each host
+  ansible.builtin.import_tasks: within_hosts.yml
+
+- name: Look for hosts that no survey saw  # noqa: run-once[task]
   run_survey:
     run: "{{ _validate_run.path }}"
   register: _validate_survey
   run_once: true
 
-- name: Survey
-  ansible.builtin.include_tasks: surveys.yml
-  when: _validate_survey.hosts | length > 0
+- name: Survey the subnets that looked alike
+  validate_step:
+    run: "{{ _validate_run.path }}"
+    step: survey
+  when: inventory_hostname in _validate_survey.hosts
 
 - name: Pair the hosts on each rail  # noqa: run-once[task]
   run_plan:

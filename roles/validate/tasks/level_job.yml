@@ -1,8 +1,5 @@
 ---
-- name: Test within each host
-  ansible.builtin.import_tasks: within_hosts.yml
-
-- name: Test between hosts
+- name: Test within and between hosts
   ansible.builtin.import_tasks: between_hosts.yml
 
 - name: Run NCCL

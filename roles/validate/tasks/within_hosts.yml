@@ -1,10 +1,5 @@
 ---
-- name: Test each GPU
+- name: Test each GPU, and each RDMA port against itself
   validate_step:
     run: "{{ _validate_run.path }}"
-    step: cuda
-
-- name: Test each RDMA port against itself
-  validate_step:
-    run: "{{ _validate_run.path }}"
-    step: loopback
+    step: within

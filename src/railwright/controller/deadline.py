@@ -5,11 +5,25 @@ import math
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from railwright.node.probe.outcome import outcome
+
+_Answer = TypeVar("_Answer")
 
 
 class Overdue(BaseException):
     """Not an Exception, which Ansible would catch and retry."""
+
+
+def answer_within(seconds: int, ask: Callable[[], _Answer]) -> _Answer | dict[str, Any]:
+    """Or else the outcome of a host that hangs."""
+    try:
+        with within(seconds):
+            return ask()
+    except Overdue:
+        return outcome("unknown", "timeout", f"The host gave no answer in {seconds} s")
 
 
 @contextlib.contextmanager

@@ -5,13 +5,11 @@ They lie beside Ansible's temporary folders, and so outlast a playbook however i
 
 import json
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from railwright.controller.validation import CallModule
 from railwright.errors import InputError
-
-CallModule = Callable[..., dict[str, Any]]
 
 _DETACHING = ("rdma_smoke", "nccl_test")
 
@@ -41,9 +39,6 @@ class Noting:
 
     def call(self, module: str, /, **arguments: Any) -> dict[str, Any]:
         step = arguments.get("step")
-        if module == "cuda_smoke":
-            # A run's first test. It has the host's claim, so a prober that is noted now is a dead run's.
-            self.dismiss()
         if module in _DETACHING and step == "start":
             self._write({key: arguments[key] for key in ("run", "address", "secret")})
         result = self._call(module, **arguments)

@@ -11,6 +11,7 @@ from railwright.node.checks import Node
 from railwright.node.checks.finding import ALARMS, Finding
 from railwright.node.packing import unpack
 from railwright.node.probe.outcome import outcome
+from railwright.node.survey import split_port
 from railwright.store.run import RunFolder
 
 _MOST_CABLES = 8  # that one host reads, at some seconds each
@@ -43,7 +44,7 @@ def choose(run: RunFolder) -> dict[str, Any]:
             hosts.append(host)
             covered |= unseen
     if hosts:
-        run.store("survey", {"found": sorted(found), "manager_lids": sorted(lids - {0})})
+        run.store("survey", {"hosts": hosts, "found": sorted(found), "manager_lids": sorted(lids - {0})})
     return {"hosts": hosts, "surveyors": [*run.surveyors(), *hosts]}
 
 
@@ -63,11 +64,11 @@ def suspects(run: RunFolder, findings: Iterable[Finding]) -> dict[str, dict[str,
         if finding.host and finding.part.pci:
             wanted.setdefault(finding.host, {})[cable["ends"][0]] = [
                 finding.part.pci,
-                _split(finding.part.name)[1],
+                split_port(finding.part.name)[1],
             ]
         elif (switch := cable.get("switch")) and switch["guid"] in asker:
             host, port = asker[switch["guid"]]
-            device = ",".join(map(str, (f"lid-{switch['lid']}", *_split(port))))
+            device = ",".join(map(str, (f"lid-{switch['lid']}", *split_port(port))))
             wanted.setdefault(host, {})[cable["ends"][0]] = [device, int(switch["port"])]
     return {
         host: dict(list(cables.items())[:_MOST_CABLES])
@@ -80,67 +81,73 @@ def _has_mlxlink(run: RunFolder, host: str) -> bool:
     return bool(run.results(host).get("snapshot", {}).get("reads_cables"))
 
 
-def _split(port: str) -> tuple[str, int]:
-    device, _, number = port.partition(":")
-    return device, int(number) if number.isdecimal() else 1
+def is_chosen(run: RunFolder, host: str) -> bool:
+    return host in (run.stored("survey") or {}).get("hosts", ())
 
 
 class Surveyor:
-    """Each method is a step of one host, and gives its outcome."""
+    """`survey`, `recount` and `read_cables` are steps of one host, and give their outcome."""
 
     def __init__(
         self, run: RunFolder, host: str, call: Callable[..., dict[str, Any]], variables: Mapping[str, Any]
     ) -> None:
         self._run, self._host, self._call = run, host, call
         self._sysroot = variables["railwright_sysroot"]
-        self._end = time.monotonic() + 0.8 * variables["railwright_step_seconds"]
+        self._seconds = max(1, int(0.7 * variables["railwright_step_seconds"]))
 
-    def _ask(self, port: str, **questions: Any) -> dict[str, Any]:
-        device, number = _split(port)
-        seconds = max(1, int(self._end - time.monotonic()) // 2)
-        return self._call(
-            "subnet_info", device=device, port=number, sysroot=self._sysroot, timeout=seconds, **questions
-        )
+    def _ask(self, **questions: Any) -> dict[str, Any]:
+        return self._call("subnet_info", sysroot=self._sysroot, **{"timeout": self._seconds, **questions})
+
+    def questions(self, ports: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+        asked = self._run.stored("survey") or {}
+        found = set(asked["found"])
+        unseen = {port["name"]: port["guid"] for port in ports if port["guid"] not in found}
+        return {"survey": unseen, "managers": asked["manager_lids"], "timeout": self._seconds}
 
     def survey(self, ports: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        asked, subnets, result = self._run.stored("survey") or {}, [], outcome("pass")
-        found = set(asked["found"])
-        for port in ports:
-            if port["guid"] in found:
-                continue
-            answer = self._ask(port["name"], discover=True, managers=asked["manager_lids"])
-            if "packed_discovery" not in answer:
-                result = (
-                    answer
-                    if self._sysroot == "/"
-                    else outcome("skip", "recorded", "The tree holds no survey")
-                )
-                break
+        return self.keep(self._ask(**self.questions(ports)))
+
+    def keep(self, answer: dict[str, Any]) -> dict[str, Any]:
+        """Store what the node answered to `questions`, and give the step's outcome."""
+        if "survey" not in answer:
+            return answer
+        subnets, seen, error = [], set[str](), answer["survey"]["error"]
+        for port, told in answer["survey"]["subnets"].items():
             try:
-                text = str(unpack(answer.pop("packed_discovery"), ibnetdiscover.MAX_MIB << 20))
+                text = str(unpack(told["packed_discovery"], ibnetdiscover.MAX_MIB << 20))
                 subnet = ibnetdiscover.parse(text, f"What ibnetdiscover printed on {self._host}")
-            except (ValueError, InputError) as error:
-                result = outcome("unknown", "module_failed", str(error))
+            except (ValueError, InputError) as failure:
+                error = str(failure)
                 continue
-            found |= subnet.guids
+            if subnet.guids <= seen:
+                continue
+            seen |= subnet.guids
             plugs = (plug for link in subnet.links for plug in (link.one, link.other))
             lids = {plug.guid: plug.lid for plug in plugs if plug.kind == "SW" and plug.lid}
-            told = {"managers": answer["managers"]} if "managers" in answer else {}
-            counters = self._ask(port["name"], counters=lids).get("counters", {})
-            known = {"port": port["name"], "guids": sorted(subnet.guids), "lids": lids, "began": time.time()}
-            subnets.append({**known, **told, "counters": counters, "discovery": text})
+            managers = {"managers": told["managers"]} if "managers" in told else {}
+            counters = answer["survey"]["counters"].get(port, {})
+            known = {"port": port, "guids": sorted(subnet.guids), "lids": lids, "began": time.time()}
+            subnets.append({**known, **managers, "counters": counters, "discovery": text})
         self._run.save_survey(self._host, {"subnets": subnets})
-        return result
+        if self._sysroot != "/" and not answer["survey"]["subnets"]:
+            return outcome("skip", "recorded", "The tree holds no survey")
+        return outcome("unknown", "module_failed", error) if error else outcome("pass")
 
     def recount(self) -> dict[str, Any]:
         subnets = self._run.survey(self._host)["subnets"]
+        switches = {
+            each["port"]: lids
+            for each in subnets
+            if (lids := {guid: lid for guid, lid in each["lids"].items() if guid in each["counters"]})
+        }
+        counted = self._ask(recount=switches).get("recount", {}) if switches else {}
         for each in subnets:
-            if lids := {guid: lid for guid, lid in each["lids"].items() if guid in each["counters"]}:
-                each["counters_after"] = self._ask(each["port"], counters=lids).get("counters", {})
+            if each["port"] in switches:
+                each["counters_after"] = counted.get(each["port"], {})
                 each["hours"] = (time.time() - each["began"]) / 3600
         self._run.save_survey(self._host, {"subnets": subnets})
         return outcome("pass")
 
     def read_cables(self) -> dict[str, Any]:
         wanted = (self._run.stored("suspects") or {})["hosts"][self._host]
-        return outcome("pass", read=self._ask("", cables=wanted).get("cables", {}))
+        return outcome("pass", read=self._ask(cables=wanted).get("cables", {}))

@@ -13,18 +13,18 @@ from typing import Any
 
 from railwright.collection import smoke_kernels
 from railwright.controller.campaign import for_the_prober
-from railwright.controller.deadline import Overdue, within
+from railwright.controller.deadline import answer_within
 from railwright.controller.gpu_suite import suite_of
 from railwright.controller.job import JobSteps
 from railwright.controller.soak import SoakSteps
-from railwright.controller.survey import Surveyor, ports_to_find
+from railwright.controller.survey import Surveyor, is_chosen, ports_to_find
 from railwright.fleet.stated import expected_of
 from railwright.fleet.waivers import parse_waivers
 from railwright.node.checks import Node
 from railwright.node.model import Snapshot
 from railwright.node.packing import unpack
 from railwright.node.probe.gpu_suite import Suite
-from railwright.node.probe.outcome import outcome
+from railwright.node.probe.outcome import outcome, summarise
 from railwright.node.rails import rail_names
 from railwright.store.run import LEVELS_BETWEEN_HOSTS, RunFolder
 
@@ -33,7 +33,7 @@ CallModule = Callable[..., dict[str, Any]]
 # Once every host has started: how long a prober waits for its peers, and how long all its rounds may take.
 _PATIENCE_SECONDS, _GRACE_SECONDS = 60, 420
 STEPS = (
-    *("snapshot", "cuda", "loopback", "survey", "start", "collect", "recount", "cables"),
+    *("snapshot", "within", "cuda", "loopback", "survey", "start", "collect", "recount", "cables"),
     *("job_start", "job_collect", "soak_start", "soak_wait", "soak_collect", "soak_stop"),
 )
 # A soak goes on without the controller, so a host that was lost is asked again.
@@ -67,6 +67,8 @@ class HostSteps:
     secret: Path
     forks: int
     wave: int = 1
+    is_windows: bool = False
+    dismiss_prober: Callable[[], object] | None = None
 
     def take(self, step: str) -> dict[str, Any] | None:
         """The step's outcome, or None where an earlier one leaves nothing to do."""
@@ -76,12 +78,14 @@ class HostSteps:
         is_lost = any(isinstance(each, dict) and each.get("cause") in _LOST for each in earlier.values())
         if is_lost and step not in _OUTLASTING:
             return None
-        seconds = self.variables["railwright_step_seconds"] + (self._outside_seconds if step == "cuda" else 0)
-        try:
-            with within(seconds):
-                result: dict[str, Any] | None = getattr(self, f"_{step}")(earlier)
-        except Overdue:
-            result = outcome("unknown", "timeout", f"The host gave no answer in {seconds} s")
+        parts = self._parts_within if step == "within" else [step]
+        seconds = len(parts) * self.variables["railwright_step_seconds"]
+        seconds += self._outside_seconds if "cuda" in parts else 0
+        result: dict[str, Any] | None = answer_within(seconds, lambda: getattr(self, f"_{step}")(earlier))
+        if result is not None and step == "within":
+            outcomes = result.get("parts") or dict.fromkeys(parts, result)
+            self.run.add_results(self.host, **outcomes)
+            return summarise("parts", list(outcomes.values()), "")
         if result is not None and step not in _OUTLASTING:
             self._record(step, result)
         return result
@@ -127,6 +131,28 @@ class HostSteps:
     def _surveyor(self) -> Surveyor:
         return Surveyor(self.run, self.host, self.call, self.variables)
 
+    @cached_property
+    def _parts_within(self) -> list[str]:
+        return ["cuda", "loopback", *(["survey"] if is_chosen(self.run, self.host) else [])]
+
+    def _within(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """The steps that need no other host, in one module run."""
+        if self.is_windows or self.variables["railwright_sysroot"] != "/":
+            return {"parts": {part: getattr(self, f"_{part}")(earlier) for part in self._parts_within}}
+        if self.dismiss_prober:
+            # This run has the host's claim and no prober yet, so one that is noted is a dead run's.
+            self.dismiss_prober()
+        asked = {"cuda": self._gpu_options(), "loopback": self._loopback_options()}
+        if "survey" in self._parts_within:
+            asked["survey"] = self._surveyor.questions(earlier["to_survey"])
+        answer = self._test("host_tests", **asked)
+        if "parts" not in answer:
+            return answer
+        parts = {name: answer["parts"][name] for name in asked}
+        if "survey" in parts:
+            parts["survey"] = self._surveyor.keep(parts["survey"])
+        return {"parts": parts}
+
     def _survey(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
         return self._surveyor.survey(earlier["to_survey"])
 
@@ -161,7 +187,7 @@ class HostSteps:
         snapshot = self.run.snapshot(self.host) if self._suite.tests or self._suite.tier != "quick" else None
         return math.ceil(self._suite.outside_seconds(len(snapshot.get("gpus", [])))) if snapshot else 0
 
-    def _cuda(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    def _gpu_options(self) -> dict[str, Any]:
         seconds = 0.9 * self.variables["railwright_step_seconds"]
         suite = self._suite._replace(
             ptx=smoke_kernels(),
@@ -171,15 +197,16 @@ class HostSteps:
             pkey=self._stated("pkey"),
             pcie_gts=self._stated("gpu_pcie_gts"),
         )
-        return self._test("cuda_smoke", **suite._asdict())
+        return suite._asdict()
+
+    def _cuda(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        return self._test("cuda_smoke", **self._gpu_options())
+
+    def _loopback_options(self) -> dict[str, Any]:
+        return {"rails": rail_names(self.variables["railwright_rails"]), **self._partition()}
 
     def _loopback(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        return self._test(
-            "rdma_smoke",
-            step="loopback",
-            rails=rail_names(self.variables["railwright_rails"]),
-            **self._partition(),
-        )
+        return self._test("rdma_smoke", step="loopback", **self._loopback_options())
 
     def _wave_secret(self) -> str:
         """So that a prober which is left from an earlier wave is a stranger."""

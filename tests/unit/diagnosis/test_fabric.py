@@ -32,7 +32,7 @@ def once(sent):
 def test_a_healthy_fleet_takes_one_wave_and_five_module_runs(tmp_path):
     site = Site()
     report = site.validate(tmp_path)
-    assert (report["findings"], site.waves, set(site.calls.values())) == ([], 1, {5})
+    assert (report["findings"], site.waves, set(site.calls.values())) == ([], 1, {4})
     assert [report["passes"][f"fabric.{it}"] for it in ("bandwidth", "loopback", "latency")] == [16] * 3
     assert [(each["ports"], each["least_gbps"]) for each in report["measured"]] == [(4, 385)] * 4
 
@@ -208,7 +208,7 @@ def test_fabric_control_look_alike(tmp_path):
         ("rdma.link", "fail", "gpu5", "mlx5_2"),
         ("host.reachable", "unknown", ODD, ODD),
     ]
-    assert site.calls[ODD] == 5
+    assert site.calls[ODD] == 4
 
 
 def test_a_firewall_that_admits_only_some_hosts_is_still_that_hosts(tmp_path):

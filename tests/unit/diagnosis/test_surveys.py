@@ -1,16 +1,22 @@
-"""Cabling within a validation: surveys of InfiniBand with a stand-in for the module, and LLDP."""
+"""Cabling within a validation: surveys of InfiniBand with a stand-in for its tools, and LLDP."""
 
 import functools
 import json
+from collections import Counter
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from railwright import collection
+from railwright.cabling import ibnetdiscover
 from railwright.controller import schedule, survey, validation
 from railwright.diagnosis import diagnose
 from railwright.node import mlxlink, subnet
+from railwright.node import survey as on_node
 from railwright.node.packing import pack
 from railwright.node.probe.outcome import outcome, summarise
+from railwright.node.tools import ToolError
 from railwright.report import text
 from railwright.store.run import RunFolder
 from railwright.testing import Tree
@@ -55,25 +61,44 @@ class Site:
         self.folder, self.wiring, self.asked = folder, wired(*HOSTS), []
         self.wirings, self.lids, self.broken, self.counters = {}, {}, (), [{}, {}]
         self.managers = [{"guid": "0x1", "lid": 1, "priority": 15, "state": "master"}]
+        self.runs = Counter()
 
     def call(self, host, module, **asked):
+        self.runs[host] += 1
         if module == "snapshot_info":
             packed = pack(snapshot_of(host, self.lids.get(host, 1)).to_json())
             return {"packed_snapshot": packed, "login_address": f"192.0.2.{host[-1]}", "reads_cables": True}
-        if module == "rdma_smoke":
-            return summarise("ports", [{"port": f"mlx5_{n}", **outcome("pass")} for n in range(2)], "")
-        if host in self.broken:
-            return outcome("unknown", "module_failed", "cannot run ibnetdiscover")
-        if "counters" in asked:
-            counted = self.counters.pop(0) if self.counters else {}
-            return {"counters": {guid: counted.get(lid, {}) for guid, lid in asked["counters"].items()}}
-        self.asked.append((host, asked.get("cables") or asked["device"]))
+        if module == "host_tests":
+            ports = summarise("ports", [{"port": f"mlx5_{n}", **outcome("pass")} for n in range(2)], "")
+            surveyed = self._ask_subnets(host, **asked["survey"]) if "survey" in asked else None
+            return {"parts": {"cuda": outcome("pass"), "loopback": ports, "survey": surveyed}}
         if "cables" in asked:
+            self.asked.append((host, asked["cables"]))
             return {"cables": {name: {"serial": "MT1", "raw_ber": "1E-5"} for name in asked["cables"]}}
-        return {
-            "packed_discovery": pack(self.wirings.get(host, self.wiring).full()),
-            "managers": self.managers,
-        }
+        return self._ask_subnets(host, **asked)
+
+    def _ask_subnets(self, host, timeout, **asked):
+        def discover(device, seconds):
+            if host in self.broken:
+                raise ToolError("cannot run ibnetdiscover")
+            self.asked.append((host, device))
+            return self.wirings.get(device, self.wirings.get(host, self.wiring)).full()
+
+        def counters(lids, seconds):
+            counted = self.counters.pop(0) if self.counters else {}
+            return {guid: counted.get(lid, {}) for guid, lid in lids.items()}
+
+        def stand_in(device, port):
+            return SimpleNamespace(
+                discover=functools.partial(discover, device),
+                managers=lambda _: self.managers,
+                counters=counters,
+            )
+
+        with mock.patch.object(on_node, "Subnet", stand_in):
+            if "recount" in asked:
+                return {"recount": on_node.count(asked["recount"], timeout)}
+            return {"survey": on_node.survey(asked["survey"], asked["managers"], timeout)}
 
     def validate(self, hosts=HOSTS):
         """The steps of the role, and the findings of cabling."""
@@ -86,9 +111,9 @@ class Site:
                 validation.HostSteps(run, host, variables, call, self.folder / "secret", 5).take(step)
 
         take("snapshot", hosts)
-        take("loopback", hosts)
-        for _ in range(2):
-            take("survey", survey.choose(run)["hosts"])
+        survey.choose(run)
+        take("within", hosts)
+        take("survey", survey.choose(run)["hosts"])
         take("recount", run.surveyors())
         run.store("suspects", {"hosts": (readers := survey.suspects(run, diagnose([run.path]).findings))})
         take("cables", readers)
@@ -110,6 +135,25 @@ def test_one_host_surveys_and_its_leaves_reach_the_fabric_test(site):
         ("mlx5_0", "leaf0"),
         ("mlx5_1", "leaf1"),
     }
+
+
+def test_rails_that_are_subnets_of_their_own_add_no_module_run(site):
+    for rail in range(2):
+        site.wirings[f"mlx5_{rail}"] = wiring = wired(*HOSTS)
+        wiring.guids["spine"] += rail << 12
+        for port in range(1, 6):
+            wiring.pull(f"leaf{1 - rail}", port)
+    assert site.validate() == []
+    assert site.asked == [("gpu1", "mlx5_0"), ("gpu1", "mlx5_1")]
+    assert [len(each["counters_after"]) for each in site.run.survey("gpu1")["subnets"]] == [2, 2]
+    assert list(site.runs.values()) == [3, 2, 2, 2]
+
+
+def test_a_node_finds_the_switches_and_ports_that_the_controller_does(recordings):
+    printed = (recordings / "fabric/topograph-example.out").read_text()
+    plugs = [plug for link in ibnetdiscover.parse(printed, "").links for plug in (link.one, link.other)]
+    assert on_node.switch_lids(printed) == {plug.guid: plug.lid for plug in plugs if plug.kind == "SW"}
+    assert on_node.port_guids(printed) == {int(plug.guid, 16) for plug in plugs if plug.kind == "CA"}
 
 
 def test_a_swap_is_named_by_guid_also_from_the_run_folder(site):

@@ -9,7 +9,7 @@ from typing import Any, Optional
 
 from ..model import RdmaPort, Snapshot
 from ..rails import select_rails
-from . import connection, one_way, perftest, trouble, verbs
+from . import connection, one_way, perftest, rdma, trouble, verbs
 from .channel import Channel
 from .child import ChildFailure, run_all
 from .connection import STEP_SECONDS, NoPath, Route
@@ -17,6 +17,7 @@ from .gids import with_current_gids
 from .load import Load, load_for, pin_near
 from .outcome import outcome
 
+LOOPBACK_DEADLINE_SECONDS = 60
 # The best of several counts, since one bad sample blames nobody.
 _LOOPBACK_TRIES, _LOOPBACK_SECONDS = 3, 0.2
 
@@ -24,6 +25,17 @@ _LOOPBACK_TRIES, _LOOPBACK_SECONDS = 3, 0.2
 def tools() -> list[str]:
     """Those that can measure on this host, the better first."""
     return [name for name, tool in (("pyverbs", verbs), ("perftest", perftest)) if tool.is_available()]
+
+
+def loopback(
+    node: Snapshot, rails: Sequence[str], pkey: Optional[int], seconds: float = LOOPBACK_DEADLINE_SECONDS
+) -> dict[str, Any]:
+    """Each port's bytes, and then each rail's speed."""
+    verbs.preload()
+    result, speeds = rdma.loopback(node, seconds, rails, pkey), loopback_speeds(node, rails, pkey, seconds)
+    if speeds and result["cause"] == "no_pyverbs":
+        result["detail"] += ", so perftest did the measuring, and no bytes were compared"
+    return {**result, "speeds": speeds}
 
 
 def loopback_speeds(
