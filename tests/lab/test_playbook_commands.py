@@ -20,11 +20,6 @@ from support.commands import BIN, CHECKOUT, ansible, railwright
 LOCAL = b"here ansible_connection=local\n"
 
 
-@pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "flags", "said"),
     [
