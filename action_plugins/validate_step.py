@@ -35,7 +35,7 @@ class ActionModule(Action):
             variables = self.role_variables("validate")
             suite_of(self.host, variables)
         except (AnsibleError, InputError) as error:
-            steps = ["cuda", "loopback"] if arguments["step"] == "within" else [arguments["step"]]
+            steps = validation.OWN_TESTS if arguments["step"] == "within" else [arguments["step"]]
             run.add_results(self.host, **dict.fromkeys(steps, outcome("unknown", "task", str(error))))
             return {"status": "unknown", "msg": str(error)}
         forks = task_vars["ansible_forks"]

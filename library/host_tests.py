@@ -8,17 +8,37 @@ module: host_tests
 short_description: Run the tests that need no other host, in one module run
 description:
   - The C(validate) role calls it in place of three modules, since each module run costs time on every host.
-  - The parts that are given run in turn. One that crashes is V(unknown), and the next still runs.
+  - The parts that are given run in turn. One that crashes or hangs is V(unknown), and the next still runs.
 options:
   cuda:
-    description: The options of M(railwright.cluster.cuda_smoke), C(ptx) among them.
+    description: Test the GPUs as M(railwright.cluster.cuda_smoke) does, and with its defaults.
     type: dict
+    suboptions:
+      ptx: {description: As there., type: str, required: true}
+      memory_share: {description: As there., type: float}
+      timeout: {description: As there., type: int}
+      tier: {description: As there., type: str, choices: [quick, slow, nightly]}
+      tests: {description: As there., type: list, elements: dict}
+      retries: {description: As there., type: int}
+      quarantined: {description: As there., type: list, elements: str}
+      budget: {description: As there., type: float}
+      rails: {description: As there., type: list, elements: str}
+      pkey: {description: As there., type: int}
+      pcie_gts: {description: As there., type: float}
   loopback:
-    description: The C(rails) and C(pkey) for the loopback of M(railwright.cluster.rdma_smoke).
+    description: Test each port against itself, as M(railwright.cluster.rdma_smoke) does.
     type: dict
+    suboptions:
+      rails: {description: As there., type: list, elements: str, default: []}
+      pkey: {description: As there., type: str}
+      timeout: {description: As there., type: int, default: 60}
   survey:
-    description: The C(survey), C(managers) and C(timeout) of M(railwright.cluster.subnet_info).
+    description: Survey the subnets, as M(railwright.cluster.subnet_info) does.
     type: dict
+    suboptions:
+      survey: {description: As there., type: dict, required: true}
+      managers: {description: As there., type: list, elements: int, default: []}
+      timeout: {description: As there., type: int, default: 240}
   force:
     description: Test a busy node too. A survey always runs.
     type: bool
@@ -69,11 +89,34 @@ from ..module_utils.railwright.probe.within_host import take_parts
 
 
 def main() -> None:
+    cuda = {
+        "ptx": {"type": "str", "required": True},
+        "memory_share": {"type": "float"},
+        "timeout": {"type": "int"},
+        "tier": {"type": "str", "choices": ["quick", "slow", "nightly"]},
+        "tests": {"type": "list", "elements": "dict"},
+        "retries": {"type": "int"},
+        "quarantined": {"type": "list", "elements": "str"},
+        "budget": {"type": "float"},
+        "rails": {"type": "list", "elements": "str"},
+        "pkey": {"type": "int", "no_log": False},
+        "pcie_gts": {"type": "float"},
+    }
+    loopback = {
+        "rails": {"type": "list", "elements": "str", "default": []},
+        "pkey": {"type": "str", "no_log": False},
+        "timeout": {"type": "int", "default": 60},
+    }
+    survey = {
+        "survey": {"type": "dict", "required": True},
+        "managers": {"type": "list", "elements": "int", "default": []},
+        "timeout": {"type": "int", "default": 240},
+    }
     module = AnsibleModule(
         {
-            "cuda": {"type": "dict"},
-            "loopback": {"type": "dict"},
-            "survey": {"type": "dict"},
+            "cuda": {"type": "dict", "options": cuda},
+            "loopback": {"type": "dict", "options": loopback},
+            "survey": {"type": "dict", "options": survey},
             "force": {"type": "bool", "default": False},
             "run": {"type": "str", "default": ""},
             "slurm_job": {"type": "str", "default": ""},

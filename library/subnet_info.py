@@ -85,7 +85,8 @@ cables:
 survey:
   description:
     - C(subnets) has the RV(packed_discovery) and RV(managers) of each, by the first port that is on it.
-    - C(counters) is as RV(recount), for every switch. C(error) says why the survey stopped early, if it did.
+    - C(counters) is as RV(recount), for every switch.
+    - C(error) says why the survey stopped early, if it did. That does not fail the task.
   returned: when O(survey) is given
   type: dict
 recount:

@@ -25,6 +25,7 @@ class Node:
         if module == "snapshot_info":
             tree = Tree(self.host)
             tree.nic()
+            tree.gpu()
             return {
                 "packed_snapshot": pack(tree.snapshot().to_json()),
                 "login_address": f"192.0.2.{self.host[-1]}",
@@ -100,13 +101,28 @@ def test_a_host_that_is_lost_in_its_own_tests_has_neither_and_is_not_asked_again
     assert (results["cuda"], results["loopback"], "start" in node.calls) == (node.lost, node.lost, False)
 
 
-def test_a_dead_runs_prober_is_ended_before_the_first_test(tmp_path):
-    node, run = Node("gpu1"), RunFolder.create(tmp_path / "run", "validate", ["gpu1"], level="node")
+@pytest.mark.parametrize(
+    ("stated", "is_windows", "calls", "deadlines"),
+    [
+        ({}, False, ["host_tests"], [1200]),
+        ({"railwright_gpu_tier": "slow"}, False, ["cuda_smoke", "loopback"], [2460, 600]),
+        ({}, True, ["cuda_smoke", "loopback"], [600, 600]),
+        ({"railwright_sysroot": "/recorded"}, False, [], [600, 600]),
+    ],
+)
+def test_only_quick_tests_share_a_module_run_and_a_dead_runs_prober_is_ended_first(
+    tmp_path, monkeypatch, stated, is_windows, calls, deadlines
+):
+    node, run = Node("gpu1", **stated), RunFolder.create(tmp_path / "run", "validate", ["gpu1"], level="node")
     steps = validation.HostSteps(run, "gpu1", node.variables, node.call, tmp_path / "secret", 5)
-    steps.dismiss_prober = lambda: node.call("dismissal")
-    for step in "snapshot", "within":
-        steps.take(step)
-    assert list(node.calls) == ["snapshot_info", "dismissal", "host_tests"]
+    steps.is_windows, steps.dismiss_prober, given = is_windows, lambda: node.call("dismissal"), []
+    steps.take("snapshot")
+    monkeypatch.setattr(validation, "answer_within", lambda seconds, ask: given.append(seconds) or ask())
+    steps.take("within")
+    assert (list(node.calls), given) == (["snapshot_info", "dismissal", *calls], deadlines)
+    assert [run.results("gpu1")[it]["status"] for it in ("cuda", "loopback")] == [
+        "pass" if calls else "skip"
+    ] * 2
 
 
 def test_a_missing_partition_is_not_blamed_on_the_cable(validate):

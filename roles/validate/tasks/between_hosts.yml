@@ -1,5 +1,5 @@
 ---
-# Those that are chosen survey along with their own tests.
+# Those that are chosen survey along with their own tests, unless these are slow.
 - name: Choose a host on each subnet  # noqa: run-once[task]
   run_survey:
     run: "{{ _validate_run.path }}"
@@ -14,11 +14,9 @@
   register: _validate_survey
   run_once: true
 
-- name: Survey the subnets that looked alike
-  validate_step:
-    run: "{{ _validate_run.path }}"
-    step: survey
-  when: inventory_hostname in _validate_survey.hosts
+- name: Survey
+  ansible.builtin.include_tasks: surveys.yml
+  when: _validate_survey.hosts | length > 0
 
 - name: Pair the hosts on each rail  # noqa: run-once[task]
   run_plan:

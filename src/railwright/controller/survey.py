@@ -6,6 +6,7 @@ from typing import Any
 
 from railwright.cabling import ibnetdiscover
 from railwright.cabling.hosts import ports_of
+from railwright.diagnosis.steps import is_lost
 from railwright.errors import InputError
 from railwright.node.checks import Node
 from railwright.node.checks.finding import ALARMS, Finding
@@ -40,7 +41,7 @@ def choose(run: RunFolder) -> dict[str, Any]:
             for it in ports
             if it["guid"] not in found
         }
-        if unseen - covered and "survey" not in results:
+        if unseen - covered and "survey" not in results and not is_lost(results):
             hosts.append(host)
             covered |= unseen
     if hosts:

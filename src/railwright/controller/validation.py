@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from railwright.controller.gpu_suite import suite_of
 from railwright.controller.job import JobSteps
 from railwright.controller.soak import SoakSteps
 from railwright.controller.survey import Surveyor, is_chosen, ports_to_find
+from railwright.diagnosis.steps import is_lost
 from railwright.fleet.stated import expected_of
 from railwright.fleet.waivers import parse_waivers
 from railwright.node.checks import Node
@@ -38,7 +39,7 @@ STEPS = (
 )
 # A soak goes on without the controller, so a host that was lost is asked again.
 _OUTLASTING = ("soak_wait", "soak_collect", "soak_stop")
-_LOST = ("unreachable", "timeout")
+OWN_TESTS = ("cuda", "loopback")
 
 
 def take_snapshot(run: RunFolder, host: str, call: CallModule, sysroot: str = "/") -> dict[str, Any]:
@@ -68,24 +69,20 @@ class HostSteps:
     forks: int
     wave: int = 1
     is_windows: bool = False
-    dismiss_prober: Callable[[], object] | None = None
+    # Called before the first test. The run has the host's claim, so a prober that is noted is a dead run's.
+    dismiss_prober: Callable[[], object] = field(default=lambda: None)
 
     def take(self, step: str) -> dict[str, Any] | None:
         """The step's outcome, or None where an earlier one leaves nothing to do."""
         earlier = self.run.results(self.host)
         if step != "snapshot" and earlier.get("snapshot", {}).get("status") != "pass":
             return None
-        is_lost = any(isinstance(each, dict) and each.get("cause") in _LOST for each in earlier.values())
-        if is_lost and step not in _OUTLASTING:
+        if is_lost(earlier) and step not in _OUTLASTING:
             return None
-        parts = self._parts_within if step == "within" else [step]
-        seconds = len(parts) * self.variables["railwright_step_seconds"]
-        seconds += self._outside_seconds if "cuda" in parts else 0
+        if step == "within":
+            return summarise("parts", self._take_within(earlier), "")
+        seconds = self.variables["railwright_step_seconds"] + (self._outside_seconds if step == "cuda" else 0)
         result: dict[str, Any] | None = answer_within(seconds, lambda: getattr(self, f"_{step}")(earlier))
-        if result is not None and step == "within":
-            outcomes = result.get("parts") or dict.fromkeys(parts, result)
-            self.run.add_results(self.host, **outcomes)
-            return summarise("parts", list(outcomes.values()), "")
         if result is not None and step not in _OUTLASTING:
             self._record(step, result)
         return result
@@ -131,27 +128,25 @@ class HostSteps:
     def _surveyor(self) -> Surveyor:
         return Surveyor(self.run, self.host, self.call, self.variables)
 
-    @cached_property
-    def _parts_within(self) -> list[str]:
-        return ["cuda", "loopback", *(["survey"] if is_chosen(self.run, self.host) else [])]
-
-    def _within(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        """The steps that need no other host, in one module run."""
-        if self.is_windows or self.variables["railwright_sysroot"] != "/":
-            return {"parts": {part: getattr(self, f"_{part}")(earlier) for part in self._parts_within}}
-        if self.dismiss_prober:
-            # This run has the host's claim and no prober yet, so one that is noted is a dead run's.
-            self.dismiss_prober()
+    def _take_within(self, earlier: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The steps that need no other host. Slow GPU tests run alone, so that no later hang loses them."""
+        is_slow = self._suite.tests or self._suite.tier != "quick"
+        if is_slow or self.is_windows or self.variables["railwright_sysroot"] != "/":
+            return [result for step in OWN_TESTS if (result := self.take(step))]
         asked = {"cuda": self._gpu_options(), "loopback": self._loopback_options()}
-        if "survey" in self._parts_within:
+        if is_chosen(self.run, self.host):
             asked["survey"] = self._surveyor.questions(earlier["to_survey"])
-        answer = self._test("host_tests", **asked)
-        if "parts" not in answer:
-            return answer
-        parts = {name: answer["parts"][name] for name in asked}
+
+        def ask() -> dict[str, Any]:
+            self.dismiss_prober()
+            return self._test("host_tests", **asked)
+
+        answer = answer_within(len(asked) * self.variables["railwright_step_seconds"], ask)
+        parts = {name: answer["parts"][name] if "parts" in answer else answer for name in asked}
         if "survey" in parts:
             parts["survey"] = self._surveyor.keep(parts["survey"])
-        return {"parts": parts}
+        self.run.add_results(self.host, **parts)
+        return list(parts.values())
 
     def _survey(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
         return self._surveyor.survey(earlier["to_survey"])
@@ -200,6 +195,7 @@ class HostSteps:
         return suite._asdict()
 
     def _cuda(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        self.dismiss_prober()
         return self._test("cuda_smoke", **self._gpu_options())
 
     def _loopback_options(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class RunSurveys(NamedTuple):
     surveyed: list[Surveyed]
     attempts: dict[str, Mapping[str, Any]]  # the outcome of each host that was to survey
     hosts: set[str]  # those that they were to see
+    lost: set[str]  # those that died, hung or rebooted in the run, which takes their links down
 
 
 def surveys_of(run: RunFolder) -> list[Surveyed]:

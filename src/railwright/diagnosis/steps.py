@@ -119,6 +119,15 @@ def loopback_findings(node: Snapshot, outcome: Outcome | None) -> Iterator[Findi
         yield LOOPBACK.finding(node.host, port_part(node, each["port"]), problem_of(each, node))
 
 
+def causes(results: Mapping[str, Any]) -> set[str]:
+    """Those of a host's steps."""
+    return {each["cause"] for each in results.values() if isinstance(each, dict) and "cause" in each}
+
+
+def is_lost(results: Mapping[str, Any]) -> bool:
+    return not causes(results).isdisjoint(("unreachable", "timeout"))
+
+
 def cut_short() -> Problem:
     return Problem(
         "The run lost the host or was stopped before this test", status="unknown", fix="Run again."

@@ -13,7 +13,6 @@ from .record import UnknownField
 from .subnet import Counters, Subnet
 from .tools import ToolError
 
-SECONDS = 240
 _ADAPTER_PORT = re.compile(r"(?m)^\[\d+\](?:\[ext \d+\])?\(([0-9a-f]{1,16})\)")
 _SWITCH = re.compile(r'(?m)^Switch\s+\d+\s+"S-([0-9a-f]{1,16})"\s*#\s*".{0,200}".{0,40}? lid ([1-9]\d{0,4})')
 
@@ -38,7 +37,7 @@ def survey(
     root, end = Folder.root(sysroot), time.monotonic() + seconds
     subnets, switches, seen, error = {}, {}, set[int](), ""
     for name, guid in ports.items():
-        if int(guid, 16) in seen:
+        if int(str(guid), 0) in seen:
             continue
         subnet = Subnet(*split_port(name))
         try:

@@ -61,13 +61,15 @@ class Site:
         self.folder, self.wiring, self.asked = folder, wired(*HOSTS), []
         self.wirings, self.lids, self.broken, self.counters = {}, {}, (), [{}, {}]
         self.managers = [{"guid": "0x1", "lid": 1, "priority": 15, "state": "master"}]
-        self.runs = Counter()
+        self.runs, self.lost = Counter(), ()
 
     def call(self, host, module, **asked):
         self.runs[host] += 1
         if module == "snapshot_info":
             packed = pack(snapshot_of(host, self.lids.get(host, 1)).to_json())
             return {"packed_snapshot": packed, "login_address": f"192.0.2.{host[-1]}", "reads_cables": True}
+        if host in self.lost:
+            return outcome("unknown", "unreachable", "No route to host")
         if module == "host_tests":
             ports = summarise("ports", [{"port": f"mlx5_{n}", **outcome("pass")} for n in range(2)], "")
             surveyed = self._ask_subnets(host, **asked["survey"]) if "survey" in asked else None
@@ -196,6 +198,13 @@ def test_cabling_errors_fault(site):
         "gpu1": {"leaf1 port 5": [f"lid-{site.wiring.lid('leaf1')},mlx5_0,1", 5]},
     }
     assert "Cable: leaf1 port 5 - spine port 2, serial MT1, raw BER 1E-5" in text.render(site.report).plain
+
+
+def test_lost_hosts_are_not_asked_to_survey_and_their_links_may_go_down(site):
+    site.lost = HOSTS[:2]
+    site.counters[1] = {site.wiring.lid("leaf0"): {port: {"link_downed": 1} for port in "24"}}
+    assert site.validate() == [("cabling.errors", "fail", "gpu4")]
+    assert site.asked[0] == ("gpu3", "mlx5_0")
 
 
 def test_cabling_errors_look_alike(site):

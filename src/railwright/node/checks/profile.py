@@ -116,7 +116,7 @@ def profile_of(node: Node) -> Profile:
         (Unit("host", "", facts=_frozen(_host_facts(node))), *node.shared(_units, _reach(node))),
         product if _is_plain(product) else None,
         None if machine is None or "hypervisor" in machine.unknown else node.is_guest,
-        majority(layers * 2),
+        majority(layers * 2),  # twice, so that a single rail is a majority too
         None if bridges is None else frozenset(bridges),
         frozenset({"pci", "rdma"} - snapshot.unknown.keys()),
     )

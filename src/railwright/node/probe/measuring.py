@@ -17,7 +17,6 @@ from .gids import with_current_gids
 from .load import Load, load_for, pin_near
 from .outcome import outcome
 
-LOOPBACK_DEADLINE_SECONDS = 60
 # The best of several counts, since one bad sample blames nobody.
 _LOOPBACK_TRIES, _LOOPBACK_SECONDS = 3, 0.2
 
@@ -27,9 +26,7 @@ def tools() -> list[str]:
     return [name for name, tool in (("pyverbs", verbs), ("perftest", perftest)) if tool.is_available()]
 
 
-def loopback(
-    node: Snapshot, rails: Sequence[str], pkey: Optional[int], seconds: float = LOOPBACK_DEADLINE_SECONDS
-) -> dict[str, Any]:
+def loopback(node: Snapshot, rails: Sequence[str], pkey: Optional[int], seconds: float) -> dict[str, Any]:
     """Each port's bytes, and then each rail's speed."""
     verbs.preload()
     result, speeds = rdma.loopback(node, seconds, rails, pkey), loopback_speeds(node, rails, pkey, seconds)

@@ -1,16 +1,20 @@
-"""The tests that need no other host, one after the other."""
+"""The tests that need no other host, one after the other. Devices are touched only in children."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..collect import collect
-from ..survey import SECONDS, survey
+from ..survey import survey
 from . import measuring, pkeys
 from .busy import take_node
+from .child import run_one
 from .gpu_suite import Suite
 from .outcome import outcome
+
+_SLACK_SECONDS = 120
 
 
 def take_parts(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -21,21 +25,26 @@ def take_parts(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             try:
                 results[name] = take(options, options[name])
             except Exception as error:
-                results[name] = outcome("unknown", "module_failed", f"{type(error).__name__}: {error}"[:2000])
+                results[name] = outcome("unknown", "module_failed", str(error)[:2000])
     return results
 
 
 def _gpus(options: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    suite = Suite(**asked)
+    suite = Suite(**{name: value for name, value in asked.items() if value is not None})
     suite.require_sound()
     return take_node(options, reports_gpus=True) or suite.run(collect(asks_gpus=False))
 
 
 def _ports(options: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """The node is taken anew, since a job may have started during hours of GPU tests."""
-    pkey = pkeys.parse_key(str(asked["pkey"])) if asked.get("pkey") else None
-    return take_node(options) or measuring.loopback(collect(asks_gpus=False), asked.get("rails", ()), pkey)
+    pkey = pkeys.parse_key(asked["pkey"]) if asked["pkey"] else None
+
+    def test() -> dict[str, Any]:
+        return measuring.loopback(collect(asks_gpus=False), asked["rails"], pkey, asked["timeout"])
+
+    # Anew, since a job may have started meanwhile. The bytes and the speeds each have the timeout.
+    return take_node(options) or run_one(test, 2 * asked["timeout"] + _SLACK_SECONDS)
 
 
 def _subnets(options: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    return {"survey": survey(asked["survey"], asked.get("managers", ()), asked.get("timeout", SECONDS))}
+    job = partial(survey, asked["survey"], asked["managers"], asked["timeout"])
+    return {"survey": run_one(job, asked["timeout"] + _SLACK_SECONDS)}
