@@ -14,7 +14,10 @@ options:
     description: Test the GPUs as M(railwright.cluster.cuda_smoke) does, and with its defaults.
     type: dict
     suboptions:
-      ptx: {description: As there., type: str, required: true}
+      ptx:
+        description: The kernels, as the Python function C(railwright.collection.smoke_kernels) gives them.
+        type: str
+        required: true
       memory_share: {description: As there., type: float}
       timeout: {description: As there., type: int}
       tier: {description: As there., type: str, choices: [quick, slow, nightly]}

@@ -1,13 +1,13 @@
 """What a survey learnt of a subnet beside its cables: its managers, and the switches' error counters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from railwright.cabling.checks import AGREEMENT, ERRORS, MASTER, on_cable
 from railwright.cabling.hosts import HostPort
 from railwright.cabling.model import Fabric
 from railwright.node.checks import Part, Problem, against
-from railwright.node.checks.counters import load_findings
+from railwright.node.checks.counters import FLAPS, load_findings
 from railwright.node.checks.finding import Finding, as_one, host_part
 
 Survey = Mapping[str, Any]
@@ -46,16 +46,18 @@ def manager_findings(survey: Survey, fabric: Fabric, ports: Sequence[HostPort]) 
     yield from map(as_one, astray.values())
 
 
-def error_findings(survey: Survey, fabric: Fabric) -> Iterator[Finding]:
+def error_findings(survey: Survey, fabric: Fabric, lost: Collection[str] = ()) -> Iterator[Finding]:
     """Counters are kept by the switch's GUID and its port, and only those above zero."""
     before, after = survey.get("counters", {}), survey.get("counters_after", {})
     for cable in fabric.cables:
         ends = [end for end in (cable.near, cable.far) if end.guid in before and end.guid in after]
-        problems = []
+        problems, has_dropped = [], False
         for end in ends:
             old, new = (each[end.guid].get(end.port, {}) for each in (before, after))
             grown = {name: count - old.get(name, 0) for name, count in new.items()}
             for each in load_findings("", cable.part, grown, survey["hours"]):
                 problems.append(Problem(f"{each.summary}, at {end}", each.evidence, each.status))
-        if ends:
+                has_dropped |= each.check == FLAPS.id
+        # A host that dies or reboots takes its link down, with errors on the way.
+        if ends and not (has_dropped and cable.host in lost):
             yield on_cable(ERRORS, fabric, cable, min(problems, key=lambda it: it.status, default=None))

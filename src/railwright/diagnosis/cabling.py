@@ -26,11 +26,13 @@ _OF_A_CABLE = (
     "fabric.loss",
     "fabric.mtu",
 )
+_UNTIL_THE_RECOUNT = ("snapshot", "cuda", "loopback", "survey", "start", "collect", "interrupted", "recount")
 
 
 class Surveyed(NamedTuple):
     subnet: Subnet
     rest: Mapping[str, Any] = {}
+    lost: Collection[str] = ()  # the hosts that its run lost
 
 
 class RunSurveys(NamedTuple):
@@ -39,7 +41,6 @@ class RunSurveys(NamedTuple):
     surveyed: list[Surveyed]
     attempts: dict[str, Mapping[str, Any]]  # the outcome of each host that was to survey
     hosts: set[str]  # those that they were to see
-    lost: set[str]  # those that died, hung or rebooted in the run, which takes their links down
 
 
 def surveys_of(run: RunFolder) -> list[Surveyed]:
@@ -48,6 +49,12 @@ def surveys_of(run: RunFolder) -> list[Surveyed]:
         for host in run.surveyors()
         for each in run.survey(host)["subnets"]
     ]
+
+
+def was_lost_between_counts(results: Mapping[str, Any]) -> bool:
+    """Whether a host died, hung or rebooted before the switches' counters were last read."""
+    causes = (results.get(step, {}).get("cause") for step in _UNTIL_THE_RECOUNT)
+    return any(cause in ("unreachable", "timeout", "lost") for cause in causes)
 
 
 class Cabling:
@@ -71,12 +78,12 @@ class Cabling:
             yield from pattern.findings(fabric)
             yield from uplinks.findings(fabric)
         yield from rates.findings(fabric)
-        for subnet, rest in self._surveyed:
+        for subnet, rest, lost in self._surveyed:
             guids = subnet.guids
             yield from surveys.manager_findings(
                 rest, fabric, [it for it in self._ports if it.end.guid in guids]
             )
-            yield from surveys.error_findings(rest, fabric)
+            yield from surveys.error_findings(rest, fabric, lost)
         if not fabric.is_whole:
             summary = "The output of ibnetdiscover is not whole, so nothing that it lacks is called missing"
             problem = Problem(

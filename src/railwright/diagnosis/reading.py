@@ -8,11 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from railwright.cabling.checks import ERRORS
 from railwright.cabling.hosts import HostPort, ports_of
 from railwright.diagnosis import provisioning, steps, windows
 from railwright.diagnosis.between_hosts import BetweenHosts
-from railwright.diagnosis.cabling import Cabling, RunSurveys, surveys_of
+from railwright.diagnosis.cabling import Cabling, RunSurveys, surveys_of, was_lost_between_counts
 from railwright.diagnosis.gpu_tests import GpuTests
 from railwright.diagnosis.job import Job
 from railwright.diagnosis.registry import site_checks
@@ -99,7 +98,9 @@ class Reading:
             )
         stored = run.stored("baseline")
         known = baseline.from_json(stored, f"The baseline in {run.path}") if stored else {}
-        surveys = RunSurveys(started, run.path, surveys_of(run), {}, set(), set())
+        lost = set[str]()
+        surveyed = [each._replace(lost=lost) for each in surveys_of(run)]
+        surveys = RunSurveys(started, run.path, surveyed, {}, set())
         self._surveys.append(surveys)
         own, job, soak = dict[str, HostRecord](), Job(run), Soak(run)
         for host in run.hosts:
@@ -112,7 +113,7 @@ class Reading:
             record.add([steps.reach_finding(host, results.get("snapshot"))])
             surveys.attempts.update({host: results["survey"]} if "survey" in results else {})
             surveys.hosts.update([host] if results.get("to_survey") else [])
-            surveys.lost.update([host] if steps.is_lost(results) or "lost" in steps.causes(results) else [])
+            lost.update([host] if was_lost_between_counts(results) else [])
             self.cables_read |= results.get("cables", {}).get("read", {})
             if snapshot := run.snapshot(host):
                 settings = results.get("settings", {})
@@ -204,10 +205,7 @@ class Reading:
         """A survey sees the whole subnet. What concerns none of these hosts is left out."""
         for run in self._current_surveys:
             yield from self.cabling.unseen(run.attempts, run.hosts)
-        lost = {host for run in self._current_surveys for host in run.lost}
         for finding in self.cabling.findings():
-            if finding.check == ERRORS.id and finding.host in lost:
-                continue
             if finding.host or "hosts" not in finding.evidence:
                 yield from [finding] if finding.host in self.records or not finding.host else []
             elif hosts := [host for host in finding.evidence["hosts"] if host in self.records]:

@@ -119,13 +119,9 @@ def loopback_findings(node: Snapshot, outcome: Outcome | None) -> Iterator[Findi
         yield LOOPBACK.finding(node.host, port_part(node, each["port"]), problem_of(each, node))
 
 
-def causes(results: Mapping[str, Any]) -> set[str]:
-    """Those of a host's steps."""
-    return {each["cause"] for each in results.values() if isinstance(each, dict) and "cause" in each}
-
-
 def is_lost(results: Mapping[str, Any]) -> bool:
-    return not causes(results).isdisjoint(("unreachable", "timeout"))
+    outcomes = (each for each in results.values() if isinstance(each, dict))
+    return any(each.get("cause") in ("unreachable", "timeout") for each in outcomes)
 
 
 def cut_short() -> Problem:

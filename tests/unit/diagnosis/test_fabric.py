@@ -29,7 +29,7 @@ def once(sent):
     return lambda *ends: sent(*ends) if sent(*ends) and left and left.pop() else {}
 
 
-def test_a_healthy_fleet_takes_one_wave_and_five_module_runs(tmp_path):
+def test_a_healthy_fleet_takes_one_wave_and_four_module_runs(tmp_path):
     site = Site()
     report = site.validate(tmp_path)
     assert (report["findings"], site.waves, set(site.calls.values())) == ([], 1, {4})

@@ -207,6 +207,24 @@ def test_lost_hosts_are_not_asked_to_survey_and_their_links_may_go_down(site):
     assert site.asked[0] == ("gpu3", "mlx5_0")
 
 
+def test_a_lost_host_excuses_no_errors_on_a_link_that_stayed_up(site):
+    site.lost = ["gpu4"]
+    site.counters[1] = {site.wiring.lid("leaf0"): {"4": {"symbol_error": 60000}}}
+    assert site.validate() == [("cabling.errors", "warn", "gpu4")]
+
+
+def test_a_host_that_is_lost_after_the_recount_or_in_another_run_excuses_no_drop(site, tmp_path):
+    earlier = Site(tmp_path / "earlier")
+    earlier.lost = ["gpu4"]
+    earlier.validate()
+    site.counters[1] = {site.wiring.lid("leaf0"): {"4": {"link_downed": 1}}}
+    site.validate(["gpu4"])
+    site.run.add_results("gpu4", cables=outcome("unknown", "timeout", "No answer"))
+    for paths in [site.run.path], [earlier.run.path, site.run.path]:
+        failed = [(it.check, it.host) for it in diagnose(paths).findings if it.status == "fail"]
+        assert failed == [("cabling.errors", "gpu4")]
+
+
 def test_cabling_errors_look_alike(site):
     site.counters = [{site.wiring.lid("spine"): {"2": {"symbol_error": count}}} for count in (500, 503)]
     assert site.validate() == []

@@ -1,11 +1,12 @@
 """The parts of the module `host_tests`."""
 
 import os
+import signal
 import time
 
 import pytest
 
-from railwright.node.probe import within_host
+from railwright.node.probe import child, within_host
 from railwright.node.probe.outcome import outcome
 
 OPTIONS = {
@@ -49,6 +50,24 @@ def test_the_gpus_results_outlast_a_hang_or_a_crash_of_the_later_parts(take, mon
     gpus, *later = take().values()
     assert gpus["status"] == "pass"
     assert [(each["status"], said in each["detail"]) for each in later] == [("unknown", True)] * 2
+
+
+def test_a_port_whose_process_cannot_be_ended_loses_no_result(take, monkeypatch):
+    release, hold = os.pipe()
+
+    def stuck():
+        signal.alarm(0)
+        os.close(hold)
+        os.read(release, 1)
+
+    def loopback(*_):
+        child.REAP_SECONDS, child.Child.stop = 0.1, lambda _: None
+        return outcome("fail", detail=str(child.run_all({"mlx5_1": stuck}, 0.1)["mlx5_1"]))
+
+    monkeypatch.setattr(within_host, "_SLACK_SECONDS", 20)
+    monkeypatch.setattr(within_host.measuring, "loopback", loopback)
+    with open(release), open(hold, "w"):
+        assert take()["loopback"] == outcome("fail", detail="no answer within 0.1 s")
 
 
 def test_a_job_that_starts_during_the_gpu_tests_keeps_the_ports_untested(take):

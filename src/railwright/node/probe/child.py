@@ -132,6 +132,8 @@ def _work(job: Callable[[], Any], writer: int, seconds: float) -> NoReturn:
         # The alarm ends the child if the parent is killed first.
         cut_loose(seconds + REAP_SECONDS)
         presence.withdraw()  # stuck in a driver, it would keep every later run away
+        # A stuck child of this one must not hold the pipe open.
+        os.register_at_fork(after_in_child=lambda: os.dup2(0, writer, inheritable=False))
         message = answer_of(job)
         with open(writer, "w", encoding="ascii") as pipe:
             pipe.write(message)
