@@ -1,7 +1,6 @@
 """All that one run measured, judged together so that one cause gives one finding."""
 
-from collections.abc import Iterator, Mapping
-from itertools import compress
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from railwright.diagnosis.control import Control
@@ -25,7 +24,7 @@ class BetweenHosts:
         self._run = run
         plan = run.stored("fabric") or {"ports": [], "waves": [], "planned": 0}
         self._waves = range(1, plan["planned"] + 1)
-        self._are_owed = [wave["kind"] in ("all_pairs", "soak") for wave in plan["waves"]]
+        self._kinds = [wave["kind"] for wave in plan["waves"]]
         self._links, self._proofs, self._control, self._own = Links(), Proofs(), Control(), OwnSpeeds()
         self._measured = Measured({end_of(port): port for port in map(Port._make, plan["ports"])})
         self.bootstraps = Bootstraps()
@@ -43,15 +42,17 @@ class BetweenHosts:
         self.bootstraps.add(node, results)
         yield from self._control.add(node, results, [*ring, *(waves[0] if waves else ())])
         yield from self._measured.add(node, results, expected, [*samples, *(it for it in ring if it.symptom)])
-        self._control.add_owed(each for wave in compress(waves, self._are_owed) for each in wave)
+        for wave, kind in zip(waves, self._kinds, strict=False):
+            if kind in ("all_pairs", "soak"):
+                self._control.add_owed(wave, is_soak=kind == "soak")
         yield from self._own.add_samples(node, samples)
 
     def bandwidths(self) -> Iterator[tuple[End, Bandwidth]]:
         """Known once the findings are."""
         return self._measured.bandwidths()
 
-    def findings(self) -> Iterator[Finding]:
-        yield from self._control.findings()
+    def findings(self, stopped: Collection[str] = ()) -> Iterator[Finding]:
+        yield from self._control.findings(stopped)
         yield from self._own.findings()
         yield from self._measured.findings(self._links.misrouted, self._control.hosts_named)
         self.figures = self._measured.figures()

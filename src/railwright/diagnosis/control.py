@@ -1,7 +1,7 @@
 """Hosts that dropped out of the tests between hosts, or whose probers could not be called."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from railwright.diagnosis.steps import REACHED, problem_of
@@ -26,6 +26,7 @@ class Control:
         self._unanswered: dict[tuple[str, str], str] = {}  # by caller and called
         self._answered: set[tuple[str, str]] = set()
         self._missed: Counter[tuple[str, str, str]] = Counter()  # by both hosts and the reason
+        self._missed_in_the_soak: Counter[tuple[str, str, str]] = Counter()  # for want of the peer
         self.hosts_named: set[str] = set()
 
     def add(
@@ -46,14 +47,19 @@ class Control:
             elif sample.calls:
                 self._answered.add((node.host, sample.target.host))
 
-    def add_owed(self, samples: Iterable[Sample]) -> None:
+    def add_owed(self, samples: Iterable[Sample], is_soak: bool = False) -> None:
         """Those of all pairs or a soak, in which one good sample of each port is not enough."""
         for sample in samples:
             if sample.outcome["status"] == "unknown":
-                self._missed[sample.source.host, sample.target.host, sample.outcome["detail"]] += 1
+                lacks_peer = is_soak and sample.outcome["cause"] in ("peer_lost", "not_met")
+                missed = self._missed_in_the_soak if lacks_peer else self._missed
+                missed[sample.source.host, sample.target.host, sample.outcome["detail"]] += 1
 
-    def _owed(self) -> Iterator[Finding]:
-        missed = {key: count for key, count in self._missed.items() if self.hosts_named.isdisjoint(key[:2])}
+    def _owed(self, stopped: Collection[str]) -> Iterator[Finding]:
+        # A stop reaches the hosts one by one, and the later ones lose their peers.
+        in_the_soak = {key: count for key, count in self._missed_in_the_soak.items() if key[1] not in stopped}
+        owed = self._missed + Counter(in_the_soak)
+        missed = {key: count for key, count in owed.items() if self.hosts_named.isdisjoint(key[:2])}
         if missed:
             hosts = sorted({host for key in missed for host in key[:2]})
             summary = (
@@ -64,7 +70,8 @@ class Control:
                 None, Part("hosts", fold(hosts)), Problem(summary, {"hosts": hosts}, "unknown", fix)
             )
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, stopped: Collection[str] = ()) -> Iterator[Finding]:
+        """`stopped` are the hosts whose soak was stopped."""
         calls = {call: error for call, error in self._unanswered.items() if call[1] in self._places}
         heard, answering = ({call[end] for call in self._answered} for end in (0, 1))
         made, missed = (Counter(call[end] for call in calls) for end in (0, 1))
@@ -84,7 +91,7 @@ class Control:
             yield CONTROL.finding(
                 host, host_part(host), problem._replace(evidence=evidence, status="unknown")
             )
-        yield from self._owed()
+        yield from self._owed(stopped)
         for host in self._places.keys() - self.hosts_named:
             yield CONTROL.finding(host, host_part(host), None)
 

@@ -127,7 +127,7 @@ class Reading:
                 record.add(soak.add(snapshot, record.expected))
             self._keep(self.records, record)
         self._links.append(
-            (run.path, [*between.findings(), *gpus.findings(), *job.findings(), *soak.findings()])
+            (run.path, [*between.findings(soak.stopped), *gpus.findings(), *job.findings(), *soak.findings()])
         )
         figures = {"measured": between.figures, "gpu_tests": [each for each in [gpus.figures()] if each]}
         self._figures.append(

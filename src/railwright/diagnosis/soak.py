@@ -75,6 +75,7 @@ class Soak:
         self._run, self._plan = run, run.stored("soak")
         self._cards: defaultdict[str, list[_Card]] = defaultdict(list)  # by model
         self._points: dict[str, defaultdict[int, array[float]]] = {}
+        self.stopped: set[str] = set()
 
     def add(self, node: Snapshot, expected: Expected) -> Iterator[Finding]:
         """Take in one host, and give the findings that need no other."""
@@ -86,6 +87,8 @@ class Soak:
         record = own.get("record", {})
         yield RUN.finding(node.host, host_part(node.host), _how_it_ran(own))
         end = (record.get("end") or [{}])[0]
+        if end.get("is_stopped"):
+            self.stopped.add(node.host)
         notes: defaultdict[str, list[Mapping[str, Any]]] = defaultdict(list)
         for note in record.get("gpus", ()):
             notes[note["pci"]].append(note)

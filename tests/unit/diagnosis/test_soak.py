@@ -51,6 +51,29 @@ def test_soak_run_fault(tmp_path, change, status):
     assert named(soaked(tmp_path, change=change), ALL) == [("soak.run", status, ODD, ODD)]
 
 
+@pytest.mark.parametrize(
+    ("is_stopped", "cause", "expected"),
+    [
+        (True, "peer_lost", ["soak.run"]),
+        (True, "not_met", ["soak.run"]),
+        (True, "out_of_time", ["fabric.control", "soak.run"]),
+        (False, "peer_lost", ["fabric.control"]),
+    ],
+)
+def test_no_sample_is_owed_for_a_peer_whose_soak_was_stopped_first(tmp_path, is_stopped, cause, expected):
+    def sent(_, target):
+        is_gone = site.run.stored("soak") and target[0] == ODD
+        return outcome("unknown", cause, "It went away") if is_gone else {}
+
+    def recorded(host, record):
+        record["end"][0]["is_stopped"] = is_stopped and host == ODD
+        return record
+
+    site = Site(sent)
+    site.recorded = recorded
+    assert sorted(each[0] for each in named(site.validate(tmp_path, soak_seconds=60), ALL)) == expected
+
+
 def test_soak_run_look_alike(tmp_path):
     report = soaked(tmp_path)
     assert (named(report, ALL), report["passes"]["soak.run"], report["passes"]["soak.sag"]) == ([], 4, 16)
