@@ -666,6 +666,7 @@ def sxid(message):
 mismatch = files(**{"commands/nvidia-smi.xml": "Failed to initialize NVML: Driver/library version mismatch"})
 fault("gpu.query", "NVML does not start", ODD, mismatch)
 harmless("gpu.query", "a tree without its output", files(**{"commands/nvidia-smi.xml": None}))
+harmless("gpu.query", "an empty recording", files(**{"commands/nvidia-smi.xml": ""}))
 fault("gpu.library", "an upgrade that stops NVML", ODD, both(mismatch, system(nvidia_library="580.1.2")))
 fault("gpu.listed", "a GPU that the driver lost", GPU, gpu(smi=None))
 harmless("gpu.listed", "a GPU lent to a guest", gpu(driver="vfio-pci"))

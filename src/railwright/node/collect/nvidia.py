@@ -24,10 +24,18 @@ def read_nvidia(root: Folder, gpus: Sequence[Gpu]) -> Optional[Nvidia]:
         raise UnknownField(NOT_RECORDED)
     else:
         links = attempt(lambda: parse_links(root.document("commands/nvidia-smi-nvlink.txt")))
-        output = attempt(root.document, "commands/nvidia-smi.xml")
+        output = attempt(_recorded_query, root)
         answer = _unanswered(output) if isinstance(output, Unknown) else _answer(output, links)
     withheld = [gpu.pci for gpu in driven if root.live and nvidia.is_withheld(gpu)]
     return Nvidia(**answer, withheld=withheld, events=attempt(read_events, root))
+
+
+def _recorded_query(root: Folder) -> str:
+    """A recording has no exit status, so only a complaint in words shows that the query failed."""
+    output = root.document("commands/nvidia-smi.xml")
+    if not output.strip() or "\0" in output:
+        raise UnknownField("commands/nvidia-smi.xml holds no UTF-8 text")
+    return output
 
 
 def ask_driver() -> dict[str, object]:
