@@ -12,6 +12,7 @@ from ansible.errors import AnsibleError
 
 from railwright.active.gpu.test import suite_of
 from railwright.active.options import RunOptions
+from railwright.active.rdma.settings import traffic_settings
 from railwright.collection import role_options
 from railwright.controller import retest
 from railwright.controller.ansible import limits
@@ -103,9 +104,10 @@ class ActionModule(Action):
                 self._require_pattern_in_force(host, self.resolved(variables, "railwright_hosts"))
         for warning in stated.warnings.values():
             self._display.warning(warning)
-        # All pairs and a soak are for the whole run, if any host asks.
+        # All pairs, the load tests and a soak are for the whole run, if any host asks.
         options = asked.get(hosts[0], RunOptions())._replace(
             all_pairs=any(own.all_pairs for own in asked.values()),
+            load_tests=any(own.load_tests for own in asked.values()),
             soak_seconds=max((own.soak_seconds for own in asked.values()), default=0),
             waits_for_soak=any(own.waits_for_soak for own in asked.values()),
         )
@@ -189,9 +191,10 @@ class ActionModule(Action):
         except InputError as error:
             raise InputError(f"{host}: {error}") from None
         suite_of(host, checked)
-        if not reaches(level, "fabric") and (options.all_pairs or options.soak_seconds):
+        traffic_settings(host, checked)
+        if not reaches(level, "fabric") and (options.load_tests or options.soak_seconds):
             raise InputError(
-                f"All pairs and a soak are tests between hosts, which the level {level} leaves out."
+                f"All pairs, the load tests and a soak run between hosts, which the level {level} leaves out."
             )
         if (
             level == "job"

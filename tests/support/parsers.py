@@ -36,8 +36,6 @@ from railwright.node.health.settings import Settings
 from railwright.node.probe.gpu import dcgm
 from railwright.node.probe.gpu.runner import Target
 from railwright.node.probe.nccl import log as nccl_log
-from railwright.node.probe.rdma import perftest
-from railwright.node.probe.rdma.load import FAST
 from railwright.node.probe.survey import discovery as survey
 from railwright.node.probe.survey import mlxlink, subnet
 from railwright.node.probe.ucx import tools as ucx_tools
@@ -324,10 +322,6 @@ h NCCL WARN NET/IB : Got completion with error 12
 parser(NCCL_LOG, recordings="tools/nccl-tests/*")(
     lambda log: (nccl_log.transport_in([log]), nccl_log.first_warning([log])), "nccl_log"
 )
-parser(
-    " #bytes #iterations BW peak BW average\n 1048576    5000   0.00   23437.50   0.023\n",
-    recordings="tools/perftest/*",
-)(lambda text: (perftest.gbps_in(text, FAST), perftest.figure(text, FAST.message_bytes, 4)), "perftest")
 
 UCX_INFO = """# Library version: 1.18.1
 # Configured with: --sysconfdir=/etc --enable-mt

@@ -14,10 +14,10 @@ HEALTHY_GBPS = 385.0
 class Endpoint:
     packet_bytes = 4096
 
-    def __init__(self, port, size):
-        self._size, name = size, os.urandom(12).hex()
+    def __init__(self, device, port_number, load):
+        self._size, name = load.buffer_bytes, os.urandom(12).hex()
         self._memory = self._map(name, os.O_CREAT)
-        self.info = {"name": name, "host": os.uname().nodename}
+        self.info, self._completed = {"name": name, "host": os.uname().nodename}, []
 
     def _map(self, name, flags=0):
         """The outbox, and then the inbox."""
@@ -28,7 +28,7 @@ class Endpoint:
         os.ftruncate(descriptor, 2 * self._size)
         return mmap.mmap(descriptor, 0)
 
-    def connect(self, gid_index, peer_gid, peer, pkey_index):
+    def connect(self, path, peer, labels=(), retries=None):
         self._peer, hosts = self._map(peer["name"]), {self.info["host"], peer["host"]}
         is_slow = len(hosts) > 1 and hosts.intersection(os.listdir(f"{SHARED}/slow"))
         self._gbps = HEALTHY_GBPS / 2 if is_slow else HEALTHY_GBPS
@@ -56,13 +56,33 @@ class Endpoint:
     def receive(self):
         pass
 
+    def begin_write(self, queue_pair, span):
+        self.write(span)
+        self._completed.append((queue_pair, 0))
+
+    def completions(self, seconds):
+        completed, self._completed = self._completed, []
+        return completed
+
     def round_trip_us(self, seconds):
         return 4.0
 
-    def stream_gbps(self, seconds, in_flight):
+    def stream_gbps(self, seconds, source=None):
         self.write(range(self._size))
         time.sleep(seconds)
         return self._gbps
+
+
+class Binding:
+    NAME = "stand-in"
+
+    def node_types(self):
+        return dict.fromkeys(os.listdir(f"{TREE}/sys/class/infiniband"), 1)
+
+    def open_device(self, *_):
+        pass
+
+    call = answer = open_device
 
 
 def _execute(importer, module, execute=zipimport.zipimporter.exec_module):
@@ -74,10 +94,10 @@ def _execute(importer, module, execute=zipimport.zipimporter.exec_module):
     elif name.endswith(("railwright.collect", "railwright_node.collect")):
         collect = module.collect
         module.collect = lambda root="/", **options: collect(TREE if root == "/" else root, **options)
-    elif name == "railwright_node.probe.rdma.verbs":
-        vars(module).update(PyverbsEndpoint=Endpoint, is_available=lambda: True, preload=lambda: None)
-    elif name == "railwright_node.probe.rdma.verbs_cm":
-        module.call = module.answer = lambda *_: None
+    elif name == "railwright_node.probe.verbs":
+        module.best_binding = Binding
+    elif name == "railwright_node.probe.rdma.endpoint":
+        module.Endpoint = Endpoint
 
 
 zipimport.zipimporter.exec_module = _execute

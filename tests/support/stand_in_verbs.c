@@ -1,4 +1,4 @@
-/* An adapter that takes no time, preloaded under the real pyverbs. Each poll completes one request,
+/* An adapter that takes no time, under either binding. Each poll completes one request,
  * which is the dearest case for the caller. No bytes move. */
 #include <infiniband/verbs.h>
 #include <stdlib.h>

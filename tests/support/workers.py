@@ -22,7 +22,7 @@ SETTINGS = {
     "daemons": [],
     "slurm_job": "",
     "rails": [],
-    "pkey": None,
+    "traffic": {},
 }
 
 

@@ -94,8 +94,6 @@ FOUND = [
     (*edited("mlxlink", "..6", f"..{DIGITS}"), "'rx_dbm': [-1.5, 2.0]"),
     ("mlxlink", '{"result": ' * 5000, "{}"),
     ("dcgmi_diag", '{"tests": ' * 5000, "ran no test"),
-    (*edited("perftest", "23437.50", "23437.5.0"), "(None, None)"),
-    (*edited("perftest", "23437.50", DIGITS), "(None, None)"),
     (*edited("ucx_offer", "RAILS=2", f"RAILS={DIGITS}"), "stripes=1"),
     (*edited("platform", 'Linux 9.4"', "Linux 9.4"), "distribution='rocky', version='9.4'"),
     ("signing_key", b"\x99\x00\x04\x04key\xc2\xc0", "cut short"),

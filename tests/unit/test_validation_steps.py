@@ -80,7 +80,7 @@ def test_the_inventory_reaches_the_worker_and_the_secret_no_file_of_the_run(tmp_
         "slurm_job": "",
         "run": site.run.name,
         "rails": ["mlx5_0"],
-        "pkey": 0x8001,
+        "traffic": {"pkey": 0x8001},
     }
     assert not any(request["secret"] in path.read_text() for path in site.run.path.rglob("*.json"))
 

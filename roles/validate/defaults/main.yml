@@ -19,7 +19,15 @@ railwright_step_seconds: 600
 railwright_control_address: ""
 railwright_control_port: 18517
 railwright_probe_seconds: 1.0
+railwright_queue_pairs: 0
+railwright_message_kib: 0
+railwright_traffic_class: ""
+railwright_service_level: ""
+railwright_sweep_flows: 512
+railwright_test_gpu_memory: true
 railwright_all_pairs: false
+railwright_load_tests: false
+railwright_oversubscription: ""
 railwright_soak: ""
 railwright_soak_wait: true
 railwright_soak_stop: false

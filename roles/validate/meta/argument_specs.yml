@@ -91,10 +91,42 @@ argument_specs:
         description: How long each direction of a pair is under load, from 0.1 to 20. The first host's value counts for all.
         type: float
         default: 1.0
+      railwright_queue_pairs:
+        description: How many queue pairs load a link, up to 64. 0 takes 8, or 4 on Soft-RoCE.
+        type: int
+        default: 0
+      railwright_message_kib:
+        description: The size of the messages that load a link, from 4 to 8192. 0 takes 1024, or 32 on Soft-RoCE.
+        type: int
+        default: 0
+      railwright_traffic_class:
+        description: The traffic class of the tests between hosts, from 0 to 255. Empty takes the one that jobs get.
+        type: raw
+        default: ''
+      railwright_service_level:
+        description: The service level of the tests between hosts, from 0 to 15. Empty takes the one that jobs get.
+        type: raw
+        default: ''
+      railwright_sweep_flows:
+        description: How many flows of the path sweep leave each leaf, up to 4096. 0 leaves the sweep out. The first host's value counts for all.
+        type: int
+        default: 512
+      railwright_test_gpu_memory:
+        description: Measure each rail from GPU memory to GPU memory too, where GPUDirect works.
+        type: bool
+        default: true
       railwright_all_pairs:
-        description: Measure every pair of each rail, in place of a few partners for each port.
+        description: Measure every pair of each rail, in place of a few partners for each port. The load tests run too.
         type: bool
         default: false
+      railwright_load_tests:
+        description: Load each leaf's uplinks together, and send from many ports to one. Both disturb other users of the fabric.
+        type: bool
+        default: false
+      railwright_oversubscription:
+        description: The designed ratio of a leaf's host bandwidth to its uplinks', such as `2` or `"2:1"`. Empty compares each leaf with its peers only.
+        type: raw
+        default: ''
       railwright_soak:
         description: How long to keep the GPUs and the fabric under load, such as `30m` or `8h`, up to 24 hours.
         type: str

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from railwright.errors import InputError
 
 _LONGEST_SOAK_SECONDS, _LONGEST_PROBE_SECONDS = 24 * 3600, 20
+_MOST_SWEEP_FLOWS = 4096
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,6}(?:\.\d{1,6})?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
 
@@ -28,6 +29,8 @@ class RunOptions(NamedTuple):
     all_pairs: bool = False
     soak_seconds: float = 0
     waits_for_soak: bool = True
+    sweep_flows: int = 512
+    load_tests: bool = False
 
     @classmethod
     def of(cls, variables: Mapping[str, Any]) -> "RunOptions":
@@ -35,4 +38,7 @@ class RunOptions(NamedTuple):
         if not 0.1 <= seconds <= _LONGEST_PROBE_SECONDS:
             raise InputError(f"railwright_probe_seconds must be from 0.1 to {_LONGEST_PROBE_SECONDS}.")
         soak = soak_seconds(variables["railwright_soak"]), variables["railwright_soak_wait"]
-        return cls(seconds, variables["railwright_all_pairs"], *soak)
+        if not 0 <= (flows := variables["railwright_sweep_flows"]) <= _MOST_SWEEP_FLOWS:
+            raise InputError(f"railwright_sweep_flows must be from 0 to {_MOST_SWEEP_FLOWS}.")
+        all_pairs = variables["railwright_all_pairs"]
+        return cls(seconds, all_pairs, *soak, flows, all_pairs or variables["railwright_load_tests"])

@@ -44,6 +44,7 @@ _FIXES = {
     Cause.NO_GID: "Give the port's interface an IP address.",
     Cause.NO_JIT: "Install the libnvidia-ptxjitcompiler of exactly the driver's version.",
     Cause.NO_NCCL: "Install NCCL, or name it or its Python environment in railwright_nccl_library.",
+    Cause.NO_PYVERBS: "Run again: this release needs no pyverbs.",
     Cause.NO_ROOM: "Make room in /var/tmp on the node.",
     Cause.NO_PARTITION: "Make the ports full members of one partition, in the subnet manager's "
     "partitions.conf.",
@@ -69,10 +70,10 @@ _FIXES = {
     Cause.WITHHELD: "Run outside the Slurm job or container, or give it every GPU. Check /dev/nvidia*'s "
     "modes.",
 }
-_PYVERBS_COMMANDS = {
-    "apt-get install python3-pyverbs": ("debian", "ubuntu"),
-    "dnf install python3-pyverbs": ("almalinux", "amzn", "centos", "fedora", "ol", "rhel", "rocky"),
-    "zypper install python3-pyverbs": ("opensuse-leap", "sles"),
+_INSTALL_COMMANDS = {
+    "apt-get install ibverbs-providers librdmacm1": ("debian", "ubuntu"),
+    "dnf install libibverbs librdmacm": ("almalinux", "amzn", "centos", "fedora", "ol", "rhel", "rocky"),
+    "zypper install libibverbs librdmacm1": ("opensuse-leap", "sles"),
 }
 
 
@@ -83,18 +84,20 @@ def problem_of(outcome: Outcome, node: Snapshot | None = None, **more_evidence: 
     shown_elsewhere = ("status", "detail", "pci", "port", "ports", "gpus")
     evidence = {key: value for key, value in outcome.items() if key not in shown_elsewhere}
     evidence |= {"cause": outcome["cause"].value, **more_evidence}
-    fix = _install_pyverbs(node) if outcome["cause"] == Cause.NO_PYVERBS else _FIXES.get(outcome["cause"])
+    fix = (
+        _install_libibverbs(node) if outcome["cause"] == Cause.NO_LIBIBVERBS else _FIXES.get(outcome["cause"])
+    )
     return Problem(
         outcome["detail"][:1].upper() + outcome["detail"][1:], evidence, outcome["status"].value, fix
     )
 
 
-def _install_pyverbs(node: Snapshot | None) -> str:
+def _install_libibverbs(node: Snapshot | None) -> str:
     system = node.get("system") if node else None
     distribution = system.get("os_id") if system else None
     commands = [
-        command for command, ids in _PYVERBS_COMMANDS.items() if distribution in ids
-    ] or _PYVERBS_COMMANDS
+        command for command, ids in _INSTALL_COMMANDS.items() if distribution in ids
+    ] or _INSTALL_COMMANDS
     return "Install it: " + ", or ".join(f"`sudo {command}`" for command in commands)
 
 

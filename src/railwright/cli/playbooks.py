@@ -94,6 +94,9 @@ def validate(
     all_pairs: Annotated[
         bool, typer.Option("--all-pairs", help="Measure every pair of each rail, for acceptance.")
     ] = False,
+    load_tests: Annotated[
+        bool, typer.Option("--load-tests", help="Load the leaves' uplinks, and test PFC and ECN with incast.")
+    ] = False,
     soak: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Load the GPUs and the fabric, as for 30m or 8h.")
     ] = None,
@@ -133,6 +136,7 @@ def validate(
     given |= {
         "gpu_tier": gpu_tier,
         "all_pairs": all_pairs,
+        "load_tests": load_tests,
         "retest": ",".join(retest or ()),
         "as_user": as_user,
         "strict": strict,

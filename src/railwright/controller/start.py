@@ -8,11 +8,11 @@ from typing import cast
 
 from railwright.active.catalog import tests_at
 from railwright.active.protocol import HostSetup
+from railwright.active.rdma.settings import traffic_settings
 from railwright.bundle import Call, packed_code
 from railwright.controller.private_files import HostLaunch
 from railwright.controller.workers import Launcher, worker_id
 from railwright.errors import InputError
-from railwright.fleet.expectations import expected_of
 from railwright.node.api import reference_to
 from railwright.node.host_info import HostInfo, Source, read_host
 from railwright.node.model import Snapshot
@@ -54,7 +54,7 @@ def launch_of(setup: HostSetup, secret: str, owner: str, forks: int, windows_pyt
         "slurm_job": os.environ.get("SLURM_JOB_ID", ""),
         "run": run.name,
         "rails": rail_names(variables["railwright_rails"]),
-        "pkey": expected_of(host, [], variables["railwright_expect"]).stated.get("pkey"),
+        "traffic": traffic_settings(host, variables),
         "options": {test.name: test.options(setup) for test in tests_at(level)},
     }
     first_probes = [test.probes[0] for test in tests_at(level) if test.starts_at_once]

@@ -72,6 +72,7 @@ class Cause(_Word):
     NO_ADDRESS = "no_address"
     NO_CONNECTION = "no_connection"
     NO_GID = "no_gid"
+    NO_LIBIBVERBS = "no_libibverbs"
     NO_PARTITION = "no_partition"
     NO_PATH = "no_path"
     NO_PEER = "no_peer"

@@ -11,12 +11,14 @@ import pytest
 
 from railwright.node.probe.gpu import cuda_driver
 from railwright.node.probe.nccl import library as nccl_library
-from railwright.node.probe.rdma import verbs
+from railwright.node.probe.verbs import abi, binding
 from support.commands import CHECKOUT
 
 CUDA_H = Path("/usr/local/cuda/include/cuda.h")
 NCCL = CHECKOUT / ".venv-nccl"
 NCCL_H = NCCL / "nvidia/nccl/include/nccl.h"
+# Only the libraries allocate these structs, so their later members are left out.
+SHORTENED = abi.ibv_device, abi.ibv_context_ops, abi.ibv_context, abi.ibv_qp, abi.rdma_cm_id
 KERNELS = sorted(Path(cuda_driver.__file__).parent.glob("*.ptx"))
 
 
@@ -29,7 +31,7 @@ def test_the_kernels_assemble_from_sm_75_to_sm_120(kernels, tmp_path):
             assert name in (tmp_path / "cubin").read_bytes()
 
 
-def claims_of(header, signatures):
+def claims_of(header, signatures, shortened=()):
     """Each parameter has our size, is a pointer or not as ours is, and points to something of our size."""
     text = subprocess.check_output(["gcc", "-E", "-P", f"-I{CUDA_H.parent}", header], text=True)
     for name, ours in signatures.items():
@@ -45,7 +47,9 @@ def claims_of(header, signatures):
             is_pointer = hasattr(our_type, "contents") or our_type in (ctypes.c_void_p, ctypes.c_char_p)
             if not issubclass(our_type, ctypes.Structure):
                 yield f"(__builtin_classify_type(({their_type})0) == 5) == {int(is_pointer)}"
-            if hasattr(our_type, "contents"):
+            if hasattr(our_type, "contents") and our_type._type_ in shortened:
+                yield f"__builtin_types_compatible_p({their_type}, struct {our_type._type_.__name__} *)"
+            elif hasattr(our_type, "contents"):
                 yield f"sizeof(*({their_type})0) == {ctypes.sizeof(our_type._type_)}"
 
 
@@ -68,12 +72,32 @@ def test_the_bindings_agree_with_cuda_h():
     assert_hold(CUDA_H, claims)
 
 
-def test_the_bindings_agree_with_verbs_h():
-    header, fields = "/usr/include/infiniband/verbs.h", [name for name, _ in verbs.Region._fields_]
-    claims = [f"offsetof(struct ibv_mr, {name}) == {getattr(verbs.Region, name).offset}" for name in fields]
-    assert_hold(
-        header, [*claims, *claims_of(header, {name: it[1:] for name, it in verbs.SIGNATURES.items()})]
-    )
+def test_the_bindings_agree_with_verbs_h_and_rdma_cma_h():
+    header, values = "/usr/include/rdma/rdma_cma.h", {**vars(binding), **vars(abi)}
+    claims = [f"{name} == {value}" for name, value in values.items() if re.match("IBV_|RAI_|RDMA_", name)]
+    claims += claims_of(header, {name: types[1:] for name, types in abi.SIGNATURES.items()}, SHORTENED)
+    for name, struct in values.items():
+        if not name.startswith(("ibv_", "rdma_")):
+            continue
+        size = f"sizeof(struct {name})", ctypes.sizeof(struct)
+        if struct not in SHORTENED:
+            claims.append("{} {} {}".format(size[0], "<=" if name == "ibv_port_attr" else "==", size[1]))
+        for field in (field for field, _ in struct._fields_ if not field.startswith("_")):
+            member = (
+                f"wr.rdma.{field}" if name == "ibv_send_wr" and field in ("remote_addr", "rkey") else field
+            )
+            claims.append(f"offsetof(struct {name}, {member}) == {getattr(struct, field).offset}")
+            if field != "ops":
+                claims.append(f"sizeof(((struct {name} *)0)->{member}) == {getattr(struct, field).size}")
+    assert len(claims) > 300
+    assert_hold(header, claims)
+
+
+def test_the_real_libraries_have_every_function_and_their_errors_are_read():
+    for name in abi.SIGNATURES:
+        assert hasattr(abi.library("libibverbs" if name.startswith("ibv_") else "librdmacm"), name)
+    with pytest.raises(OSError, match="ibv_import_device: "):
+        abi.call("ibv_import_device", -1)
 
 
 @pytest.mark.skipif(

@@ -13,7 +13,7 @@ from railwright.node.checks import core
 from railwright.node.model import Snapshot
 from railwright.node.probe.gpu import cuda_jobs, cuda_tests, runner
 from railwright.node.probe.gpu.suite import Suite
-from railwright.node.probe.rdma import bandwidth, connection, probes, rdma_cm, smoke, verbs
+from railwright.node.probe.rdma import bandwidth, connection, probes, rdma_cm, smoke
 from railwright.node.probe.rdma.endpoint import TransferError
 from railwright.node.probe.runtime import child, crash, spawned
 from railwright.node.results import Outcome
@@ -25,6 +25,7 @@ from support.fleets import ODD, named
 from support.gpus import gpu
 from support.results import outcome
 from support.sites import Site
+from support.verbs import Binding
 from support.workers import A, B, LocalWorkers
 
 pytestmark = pytest.mark.thorough
@@ -58,11 +59,9 @@ def one_port():
 
 @pytest.mark.parametrize("error", [*BUGS, *FAULTS], ids=repr)
 def test_loopback_tells_a_bug_from_a_fault(monkeypatch, error):
-    monkeypatch.setattr(verbs, "is_available", lambda: True)
-    monkeypatch.setattr(verbs, "preload", lambda: None)
-    monkeypatch.setattr(verbs, "PyverbsEndpoint", raising(error))
+    Binding("mlx5_0").install(monkeypatch).open_device = raising(error)
     monkeypatch.setattr(bandwidth, "_loopback_gbps", raising(error))
-    result = probes.loop_back(one_port(), [], None, 30)
+    result = probes.loop_back(one_port(), [], {}, 30)
     for each in result, result["ports"][0], result["speeds"][0]:
         assert is_crash(each) if error in BUGS else each["status"] == "fail"
 
@@ -136,8 +135,8 @@ def test_the_peer_of_an_end_that_crashes_on_connecting_is_not_blamed(monkeypatch
     def end(connect, channel):
         endpoint = Endpoint()
         endpoint.connect = connect or endpoint.connect
-        verbs.PyverbsEndpoint = lambda *_: endpoint  # in the probe's own process
-        return smoke.write_to_peer(channel, one_port().ports()[0], None)
+        smoke.open_endpoint = lambda *_: endpoint  # in the probe's own process
+        return smoke.write_to_peer(channel, one_port(), one_port().ports()[0], {})
 
     route = connection.RdmaPath("", 0, "", {})
     monkeypatch.setattr(connection, "agree", lambda *_: route)

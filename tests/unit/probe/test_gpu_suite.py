@@ -1,6 +1,5 @@
 """The staged suite against the stand-in driver, from the node's runner to the report's findings."""
 
-import ctypes
 import json
 import shutil
 from datetime import date, timedelta
@@ -20,10 +19,11 @@ from railwright.node.model import RdmaPort, Snapshot
 from railwright.node.probe.gpu import cuda_driver, cuda_jobs, gpudirect, runner
 from railwright.node.probe.gpu.results import SuiteResult
 from railwright.node.probe.gpu.suite import Suite
-from railwright.node.probe.rdma import connection, verbs
+from railwright.node.probe.rdma import connection
 from railwright.node.probe.runtime import child, spawned
 from railwright.node.shapes import checked
 from support.gpus import ADDRESSES, UUIDS, gpu
+from support.verbs import Binding
 
 pytestmark = pytest.mark.thorough
 
@@ -293,39 +293,20 @@ def test_spawned_children_answer_crash_and_hang_as_forked_ones_do():
     assert isinstance(spawned.run_all({"": partial(sleep, 99)}, 0.2)[""], child.ChildHung)
 
 
-class Adapter:
-    """Stands in for an RDMA endpoint, with the addresses of one process as its network."""
+class Adapter(Binding):
+    def __init__(self, refuses, spoils):
+        super().__init__("mlx5_0")
+        self.refuses, self.spoils, self.registered = refuses, spoils, 0
 
-    refuses, spoils = (), False
-
-    def __init__(self, port, size):
-        self.info, self._data = {}, b""
-
-    def connect(self, gid_index, gid, peer, pkey_index):
-        self._peer = peer
-
-    def _register(self, way, address):
-        if way in self.refuses:
+    def register(self, way, address):
+        self.registered += 1
+        is_of_the_gpu = self.registered > 4  # after the two buffers of each endpoint
+        if is_of_the_gpu and way.replace("memory", "peermem") in self.refuses:
             raise OSError(f"{way} refused")
-        return [1, address]
+        return super().register(way, address)
 
-    def expose(self, address, size):
-        return self._register("peermem", address)
-
-    def expose_dma_buf(self, descriptor, address, size):
-        return self._register("dma-buf", address)
-
-    def fill(self, data):
-        self._data = data
-
-    def write(self, span):
-        ctypes.memmove(self._peer["inbox"][1], self._data, len(span) - 4096 * self.spoils)
-
-    def read(self, span):
-        self._data = ctypes.string_at(self._peer["outbox"][1], len(span))
-
-    def arrived(self):
-        return self._data
+    def carried(self, sender, receiver, request, data):
+        return data[:-4096] + bytes(4096) if self.spoils else data
 
 
 @pytest.mark.parametrize(
@@ -341,10 +322,7 @@ class Adapter:
 )
 def test_gpudirect_says_what_carried_the_bytes(library, monkeypatch, driver, refuses, spoils, expected):
     monkeypatch.setenv("FAULT", driver)
-    monkeypatch.setattr(
-        verbs, "PyverbsEndpoint", type("Adapter", (Adapter,), {"refuses": refuses, "spoils": spoils})
-    )
-    monkeypatch.setattr(verbs, "is_available", lambda: True)
+    Adapter(refuses, spoils).install(monkeypatch)
     monkeypatch.setattr(connection, "to_itself", lambda port, pkey: connection.RdmaPath("", 0, "", {}))
     ports, group = (
         {ADDRESSES[0]: RdmaPort.from_json({"name": "mlx5_0", "device": "mlx5_0", "number": 1})},

@@ -2,16 +2,16 @@
 
 import ipaddress
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from railwright.node.model import RdmaPort, Snapshot
-from railwright.node.probe.rdma import pkeys, smoke, verbs, verbs_cm
-from railwright.node.probe.rdma.endpoint import NoReliableConnection
+from railwright.node.probe import verbs
+from railwright.node.probe.rdma import pkeys, smoke
 from railwright.node.probe.rdma.gids import best_match, usable_gids
 from railwright.node.worker.channel import Channel
+from support.verbs import Binding
 
 
 def gid(address):
@@ -63,37 +63,16 @@ def test_infiniband_uses_the_ports_own_gid():
     assert chosen_index(own, own) == 0
 
 
-class Wire:
-    """A stand-in for an RDMA endpoint that flips a bit of what is written to the port `flaky`."""
+class Flipping(Binding):
+    """Flips a bit of what arrives at the port `flaky`."""
 
-    inboxes = {}  # noqa: RUF012
-
-    def __init__(self, port, size):
-        if port.name == "onboard":
-            raise OSError("its provider is missing")
-        if port.name == "iwarp":
-            raise NoReliableConnection("neither InfiniBand nor RoCE")
-        self.info = {"key": id(self), "flips": port.name == "flaky"}
-
-    def connect(self, gid_index, peer_gid, peer, pkey_index):
-        self.peer = peer
-        self.inboxes.setdefault("slots", []).append(pkey_index)
-
-    def fill(self, data):
-        self.data = data
-
-    def write(self, span):
-        self.inboxes[self.peer["key"]] = bytes([self.data[0] ^ self.peer["flips"]]) + self.data[1:]
-
-    def arrived(self):
-        return self.inboxes[self.info["key"]]
+    def carried(self, sender, receiver, request, data):
+        return bytes([data[0] ^ (receiver.device.name == "flaky")]) + data[1:]
 
 
 @pytest.fixture
 def wire(monkeypatch):
-    monkeypatch.setattr(verbs, "PyverbsEndpoint", Wire)
-    monkeypatch.setattr(Wire, "inboxes", {})
-    monkeypatch.setattr(verbs, "is_available", lambda: True)
+    return Flipping("mlx5_0", "flaky", "a", "b", "c", other_kinds=["iwarp"]).install(monkeypatch)
 
 
 def test_loopback_counts_wrong_bytes_and_leaves_down_ports_alone(wire):
@@ -105,8 +84,7 @@ def test_loopback_counts_wrong_bytes_and_leaves_down_ports_alone(wire):
 
 def test_wrong_bytes_between_hosts_show_at_the_end_that_got_them(wire):
     ports = port(*MLX5), port(*MLX5, name="flaky")
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(smoke.write_to_peer, map(Channel, socket.socketpair()), ports, [None] * 2))
+    results = meet_both(*ports)
     assert [(each["status"], each["wrong"]) for each in results] == [("pass", 0), ("fail", 1)]
 
 
@@ -149,7 +127,7 @@ def member(wire, tmp_path, monkeypatch):
 
 def meet_both(first, second, stated=(None, None)):
     def meet(channel, end, pkey):
-        return smoke.write_to_peer(channel, end, pkey)
+        return smoke.write_to_peer(channel, node(end), end, {"pkey": pkey})
 
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(meet, map(Channel, socket.socketpair()), (first, second), stated))
@@ -167,10 +145,10 @@ def meet_both(first, second, stated=(None, None)):
         ([0x7FFF, 0x8002], [0x8001, 0x8002], (0x8001, 0x8001), [1, 1]),
     ],
 )
-def test_both_ends_choose_one_partition(member, first, second, stated, slots):
+def test_both_ends_choose_one_partition(member, wire, first, second, stated, slots):
     results = meet_both(member("a", first), member("b", second), stated)
     assert [(each["status"], each["pkey_index"]) for each in results] == [("pass", slot) for slot in slots]
-    assert sorted(Wire.inboxes["slots"]) == sorted(slots)
+    assert sorted(connection.pkey_index for connection in wire.connections) == sorted(slots)
 
 
 def test_ports_that_cannot_talk_in_any_partition_say_so(member):
@@ -188,9 +166,10 @@ def test_loopback_needs_a_full_member(member):
     assert (outside["status"], outside["cause"]) == ("fail", "no_partition")
 
 
-def test_roce_keeps_slot_0_whatever_is_stated(member):
+def test_roce_keeps_slot_0_whatever_is_stated(wire):
     results = meet_both(port(*MLX5), port(*MLX5), (0x8001, 0x8001))
-    assert ([each["status"] for each in results], Wire.inboxes["slots"]) == (["pass", "pass"], [0, 0])
+    assert [each["status"] for each in results] == ["pass", "pass"]
+    assert [connection.pkey_index for connection in wire.connections] == [0, 0]
 
 
 def test_a_key_is_read_as_yaml_may_give_it():
@@ -200,17 +179,13 @@ def test_a_key_is_read_as_yaml_may_give_it():
             pkeys.parse_key(text)
 
 
-def test_without_pyverbs_the_result_is_unknown(monkeypatch):
-    monkeypatch.setattr(verbs, "is_available", lambda: False)
+def test_without_libibverbs_the_result_is_unknown(monkeypatch):
+    monkeypatch.setattr(verbs, "best_binding", lambda: None)
     result = smoke.write_to_itself(node(port(*MLX5)), 5)
-    assert (result["status"], result["cause"]) == ("unknown", "no_pyverbs")
+    assert (result["status"], result["cause"]) == ("unknown", "no_libibverbs")
 
 
-def test_the_constants_are_those_of_the_headers():
-    constants = verbs.CONSTANTS | verbs_cm.CONSTANTS
-    claims = "".join(f'_Static_assert({name} == {value}, "{name}");\n' for name, value in constants.items())
-    program = f"#include <rdma/rdma_cma.h>\n{claims}"
-    compiled = subprocess.run(
-        ["gcc", "-fsyntax-only", "-xc", "-"], input=program, text=True, capture_output=True
-    )
-    assert compiled.returncode == 0, compiled.stderr
+def test_a_pyverbs_that_cannot_load_gives_way_to_ctypes(tmp_path, monkeypatch):
+    (tmp_path / "pyverbs.py").write_text("raise ImportError('version IBVERBS_1.14 not found')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert verbs.best_binding.__wrapped__().NAME == "libibverbs"

@@ -74,23 +74,16 @@ def plan_first_wave(run: RunFolder, options: RunOptions) -> WavePlanner:
         # A limited member of a partition cannot reach itself, though it can reach a full one.
         if has_passed(port) or port["cause"] == Cause.LIMITED_MEMBER
     }
-    # Without pyverbs a port stays out of the ring, and perftest still measures it.
-    measurable = working | {
-        End(host, speed["port"])
-        for host, loopback in loopbacks.items()
-        for speed in loopback.get("speeds", [])
-        if speed["tool"] == "perftest" and has_passed(speed)
-    }
     measured: dict[Port, Reach] = {}
     schedules = {host: Schedule(meetings=[], unpaired=[], pairings=[]) for host in run.hosts}
     has_silent_host = not all(has_passed(own.get("snapshot")) for own in results.values())
     numbers = itertools.count(1)
     for rail, ports in layout.rails.items():
-        ends = [end for end in map(End._make, ports.items()) if end in measurable]
+        ends = [end for end in map(End._make, ports.items()) if end in working]
         able = [end for end in ends if results[end.host]["control"]["address"]]
         able = able if len(able) > 1 else []
         measured |= {layout.ports[end]._replace(rail=rail): layout.reaches[end] for end in able}
-        for caller, called in ring(working.intersection(able)):
+        for caller, called in ring(able):
             shared: PairEnd = {"id": f"m{next(numbers)}", "rail": rail}
             for end, entry in both_ends(shared, caller, called, results[called.host]["control"]):
                 schedules[end.host]["meetings"].append({**entry, "port": end.port})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Optional, TypedDict
+from typing import Any, TypedDict
 
 from ..host_info import Source
 from ..probe.runtime.busy import BusyRules
@@ -10,11 +10,21 @@ from ..results import Outcome
 from .messages import Assignment, WorkerAddress
 
 
+class TrafficSettings(TypedDict, total=False):
+    """What the inventory says of RDMA traffic. The node works out whatever is left out."""
+
+    pkey: int
+    traffic_class: int
+    service_level: int
+    queue_pairs: int
+    message_kib: int
+
+
 class WorkerSettings(Source, BusyRules):
     """The inventory's settings for the probes."""
 
     rails: list[str]
-    pkey: Optional[int]
+    traffic: TrafficSettings
     options: dict[str, Any]  # each test's own, by its name
 
 

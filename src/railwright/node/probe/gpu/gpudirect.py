@@ -9,7 +9,7 @@ from typing import Optional
 from ...model import RdmaPort
 from ...results import Cause, Status, as_a, failed, outcome, skipped, unknown
 from ..rdma import connection
-from ..rdma.endpoint import Endpoint, TransferError, open_endpoint, why_no_endpoint
+from ..rdma.endpoint import Endpoint, TransferError, as_buffer, open_endpoint, why_no_endpoint
 from ..rdma.smoke import PAYLOAD_BYTES
 from ..runtime.crash import crash_of
 from . import cuda_driver, cuda_jobs
@@ -42,7 +42,7 @@ def _test(card: Card, port: RdmaPort, pkey: Optional[int]) -> GpuResult:
         return as_a(GpuResult, skipped(Cause.UNSUPPORTED, "The GPU has no GPUDirect RDMA"))
     try:
         route = connection.to_itself(port, pkey)
-        near, far = open_endpoint(port, PAYLOAD_BYTES), open_endpoint(port, PAYLOAD_BYTES)
+        near, far = open_endpoint(port), open_endpoint(port)
     except Exception as error:
         # rdma.loopback judges the port.
         detail = f"GPUDirect was not tested, since {port.name} cannot connect to itself: {error}"
@@ -55,7 +55,7 @@ def _test(card: Card, port: RdmaPort, pkey: Optional[int]) -> GpuResult:
     refusals = [] if has_dma_buf else ["dma-buf: the GPU's driver does not offer it"]
     for way in list(ways)[not has_dma_buf :]:
         try:
-            buffer = ways[way]()
+            buffer = as_buffer(ways[way]())
         except Exception as error:
             if crash_of(error):
                 raise

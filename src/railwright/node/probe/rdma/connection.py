@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import secrets
-from typing import NamedTuple, Optional
+from collections.abc import Sequence
+from typing import Optional
 
-from ...model import RdmaPort
+from ...model import RdmaPort, Snapshot
 from ...results import Cause, OutcomeError, Status, as_a, failed, outcome, passed
 from ...worker.channel import Channel
+from ...worker.settings import TrafficSettings
 from ..runtime.crash import crash_of
 from . import pkeys
-from .endpoint import ConnectionInfo, Endpoint
+from .endpoint import PERSISTENT, ConnectionInfo, Endpoint, RdmaPath, Retries
 from .gids import best_match, usable_gids
+from .qos import qos_of
 from .results import PathEvidence, WriteResult
 
 STEP_SECONDS = 30
@@ -23,21 +26,6 @@ class NoPath(OutcomeError):
 
     def __init__(self, cause: Cause, detail: str, status: Status = Status.FAIL) -> None:
         super().__init__(outcome(status, cause, detail))
-
-
-class RdmaPath(NamedTuple):
-    gid: str
-    gid_index: int
-    peer_gid: str
-    partition: PathEvidence  # empty on RoCE
-
-    @property
-    def pkey_index(self) -> int:
-        return self.partition.get("pkey_index", 0)
-
-    @property
-    def evidence(self) -> PathEvidence:
-        return {"gid": self.gid, "gid_index": self.gid_index, **self.partition}
 
 
 def _partition(key: int, slots: dict[int, int]) -> PathEvidence:
@@ -66,12 +54,13 @@ def connect_to_itself(
 ) -> None:
     """Connect two endpoints of one port. `buffer` takes the place of the receiver's inbox and outbox."""
     info: ConnectionInfo = {**receiver.info, "inbox": buffer, "outbox": buffer} if buffer else receiver.info
-    sender.connect(route.gid_index, route.gid, info, route.pkey_index)
-    receiver.connect(route.gid_index, route.gid, sender.info, route.pkey_index)
+    sender.connect(route, info)
+    receiver.connect(route, sender.info)
 
 
-def agree(channel: Channel, port: RdmaPort, pkey: Optional[int]) -> RdmaPath:
-    """Return the GIDs and the partition, which both ends choose alike."""
+def agree(channel: Channel, node: Snapshot, port: RdmaPort, settings: TrafficSettings) -> RdmaPath:
+    """Return the GIDs and the partition, which both ends choose alike, and this end's own QoS."""
+    pkey = settings.get("pkey")
     gids, is_infiniband = usable_gids(port), port.link_layer == "InfiniBand"
     slots = pkeys.key_slots(port) if is_infiniband else {}
     peer = channel.swap({"gids": list(gids), "pkeys": list(slots), "configured": pkey}, STEP_SECONDS)
@@ -89,17 +78,24 @@ def agree(channel: Channel, port: RdmaPort, pkey: Optional[int]) -> RdmaPath:
         gid, peer_gid = best_match(list(gids), peer["gids"])
     except ValueError as error:
         raise NoPath(Cause.NO_PATH, f"cannot connect: {error}") from None
-    return RdmaPath(gid, gids[gid], peer_gid, partition)
+    return RdmaPath(gid, gids[gid], peer_gid, partition, qos_of(node, port, settings))
 
 
-def join(channel: Channel, endpoint: Endpoint, route: RdmaPath, size: int) -> str:
+def join(
+    channel: Channel,
+    endpoint: Endpoint,
+    route: RdmaPath,
+    size: int,
+    labels: Sequence[int] = (),
+    retries: Retries = PERSISTENT,
+) -> str:
     """Fill the outbox and connect. Return the seed of the bytes in the peer's outbox."""
     seed, refusal = secrets.token_hex(16), None
     endpoint.fill(payload(seed, size))
     peer_info, peer_seed = channel.swap([endpoint.info, seed], STEP_SECONDS)
     try:
         # On RoCE the kernel looks for the peer's MAC address here, so a dead link already shows.
-        endpoint.connect(route.gid_index, route.peer_gid, peer_info, route.pkey_index)
+        endpoint.connect(route, peer_info, labels, retries)
     except Exception as error:
         if crash_of(error):
             raise

@@ -39,7 +39,7 @@ def _first_packets(endpoint: Endpoint) -> BandwidthResult:
     return as_a(BandwidthResult, passed())
 
 
-def send(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) -> BandwidthResult:
+def send(channel: Channel, endpoint: Endpoint, seconds: float) -> BandwidthResult:
     """Return the result of the whole direction. With no `seconds` only single packets are tried."""
     channel.receive(STEP_SECONDS)
     result = _first_packets(endpoint)
@@ -48,7 +48,7 @@ def send(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) -> Ba
         if result["status"] != Status.PASS:
             break
         try:
-            result = {**result, **step(channel, endpoint, load, seconds)}
+            result = {**result, **step(channel, endpoint, seconds)}
         except TransferError as error:
             detail = f"a transfer failed after single packets had passed: {error}"
             result = {**result, **failed(Cause.TRANSFER, detail)}
@@ -56,7 +56,7 @@ def send(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) -> Ba
     return result
 
 
-def _compared(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) -> BandwidthResult:
+def _compared(channel: Channel, endpoint: Endpoint, seconds: float) -> BandwidthResult:
     round_trip_us = round(endpoint.round_trip_us(_LATENCY_SECONDS), 2)
     endpoint.write(_SPANS["write"])
     endpoint.send(_SPANS["send"])
@@ -66,8 +66,8 @@ def _compared(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) 
     }
 
 
-def _streamed(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) -> BandwidthResult:
-    gbps = endpoint.stream_gbps(seconds, load.in_flight)
+def _streamed(channel: Channel, endpoint: Endpoint, seconds: float) -> BandwidthResult:
+    gbps = endpoint.stream_gbps(seconds)
     return {
         **as_a(BandwidthResult, checked(WriteResult, channel.swap("streamed", STEP_SECONDS))),
         "gbps": float(f"{gbps:.4g}"),
@@ -76,11 +76,11 @@ def _streamed(channel: Channel, endpoint: Endpoint, load: Load, seconds: float) 
 
 def receive(channel: Channel, endpoint: Endpoint, peer_seed: str, load: Load, seconds: float) -> None:
     """Compare what arrives. This end does the RDMA read, so that all bytes flow the same way."""
-    sent, compared = payload(peer_seed, load.message_bytes), 0
+    sent, compared = payload(peer_seed, load.buffer_bytes), 0
     endpoint.expect(_SPANS["send"])
     channel.send("expecting")
     while step := channel.receive(2 * STEP_SECONDS + seconds):
-        spans = {"write under load": range(len(sent))} if step == "streamed" else _SPANS
+        spans = {"write under load": range(load.message_bytes)} if step == "streamed" else _SPANS
         try:
             if step == "compare":
                 endpoint.receive()

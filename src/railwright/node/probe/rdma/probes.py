@@ -12,12 +12,13 @@ from ...results import Cause, Outcome, Status, as_a, passed, skipped, unknown
 from ...shapes import checked
 from ...worker.channel import Channel, ChannelError
 from ...worker.probe import Host, NoArguments, probe
+from ...worker.settings import TrafficSettings
 from ..nccl import bootstrap
 from ..runtime.busy import BusyRules, acquire_host
 from ..runtime.crash import crash_of
 from ..ucx.tests import Ucx
 from ..ucx.transfer import STEP_SECONDS
-from . import bandwidth, pkeys, rdma_cm, smoke, verbs
+from . import bandwidth, endpoint, pkeys, rdma_cm, smoke
 from .gids import with_current_gids
 from .results import BandwidthResult, HostPairResult, LoopbackResult, PortPairResult, RdmaCmResult, UcxResult
 
@@ -51,43 +52,43 @@ class _ModuleOptions(BusyRules):
 def rdma_smoke(options: _ModuleOptions) -> Outcome:
     """Answer as the module of this name."""
     try:
-        pkey = pkeys.parse_key(options["pkey"]) if options["pkey"] else None
+        settings: TrafficSettings = {"pkey": pkeys.parse_key(options["pkey"])} if options["pkey"] else {}
     except ValueError:
         raise BadArgument("pkey must be a partition key, such as 0x8001.") from None
     return acquire_host(options) or loop_back(
-        collect(asks_gpus=False), options["rails"], pkey, options["timeout"]
+        collect(asks_gpus=False), options["rails"], settings, options["timeout"]
     )
 
 
-def loop_back(node: Snapshot, rails: Sequence[str], pkey: Optional[int], seconds: float) -> LoopbackResult:
+def loop_back(
+    node: Snapshot, rails: Sequence[str], settings: TrafficSettings, seconds: float
+) -> LoopbackResult:
     """Compare each port's bytes, and then measure each rail's speed."""
-    verbs.preload()
-    result = smoke.write_to_itself(node, seconds, rails, pkey)
-    speeds = bandwidth.loopback_speeds(node, rails, pkey, seconds)
-    if speeds and result["cause"] == Cause.NO_PYVERBS:
-        result["detail"] += ", so perftest did the measuring, and no bytes were compared"
-    return {**result, "speeds": speeds}
+    result = smoke.write_to_itself(node, seconds, rails, settings.get("pkey"))
+    return {**result, "speeds": bandwidth.loopback_speeds(node, rails, settings, seconds)}
 
 
-@probe(4 * _LOOPBACK_SECONDS, preload=verbs.preload)
+@probe(4 * _LOOPBACK_SECONDS, preload=endpoint.preload)
 def loopback(host: Host, arguments: NoArguments, peers: Sequence[Channel]) -> LoopbackResult:
     # Read anew, since the GPU tests may have taken hours.
     return loop_back(
-        collect(asks_gpus=False), host.settings["rails"], host.settings["pkey"], _LOOPBACK_SECONDS
+        collect(asks_gpus=False), host.settings["rails"], host.settings["traffic"], _LOOPBACK_SECONDS
     )
 
 
 @probe(lambda _, arguments: MEASURING_SECONDS + 2 * arguments["seconds"], blames_device=True)
 def measurement(host: Host, arguments: UnderLoad, peers: Sequence[Channel]) -> BandwidthResult:
-    port = _port(host, arguments["port"])
-    return bandwidth.measure(peers[0], host.snapshot, port, host.settings["pkey"], arguments["seconds"])
+    port = live_port(host, arguments["port"])
+    return bandwidth.measure(peers[0], host.snapshot, port, host.settings["traffic"], arguments["seconds"])
 
 
 @probe(_PAIR_SECONDS, blames_device=True)
 def port_pair(host: Host, arguments: OnPort, peers: Sequence[Channel]) -> PortPairResult:
     """Write to the peer's port, connect to it through rdma_cm, and then run UCX."""
-    channel, port = peers[0], _port(host, arguments["port"])
-    result: PortPairResult = as_a(PortPairResult, smoke.write_to_peer(channel, port, host.settings["pkey"]))
+    channel, port = peers[0], live_port(host, arguments["port"])
+    result: PortPairResult = as_a(
+        PortPairResult, smoke.write_to_peer(channel, host.snapshot, port, host.settings["traffic"])
+    )
     if result["cause"] == Cause.NO_PARTITION:
         return result
     try:
@@ -116,7 +117,7 @@ def host_pair(host: Host, arguments: OnRails, peers: Sequence[Channel]) -> HostP
     proven = {on["port"] for on, found in earlier if "ucx" in found and found["ucx"]["status"] == Status.PASS}
     if not all(channel.both(proven.issuperset(arguments["ports"]), STEP_SECONDS)):
         return {**result, **skipped(Cause.UNPROVEN, "UCX has not passed on each rail by itself")}
-    ports, ucx = [_port(host, name) for name in arguments["ports"]], Ucx(node, user)
+    ports, ucx = [live_port(host, name) for name in arguments["ports"]], Ucx(node, user)
     is_at_the_job = False
     try:
         if len(ports) > 1:
@@ -135,7 +136,8 @@ def _tests_ucx(host: Host) -> bool:
     return checked(FabricOptions, host.settings["options"]["fabric"])["ucx"]
 
 
-def _port(host: Host, name: str) -> RdmaPort:
+def live_port(host: Host, name: str) -> RdmaPort:
+    """Return a port of the host's snapshot, with the GIDs that it has now."""
     for port in host.snapshot.ports():
         if port.name == name:
             return with_current_gids(port)

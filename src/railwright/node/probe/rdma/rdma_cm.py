@@ -6,6 +6,7 @@ import contextlib
 import ipaddress
 import json
 import secrets
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Callable, Optional, TypedDict
@@ -17,7 +18,9 @@ from ...shapes import checked
 from ...util.tools import ToolError, run_tool
 from ...worker.channel import Channel, PeerReport
 from ..runtime.child import ChildCrashed, ChildFailure, run_all
-from . import traffic, verbs_cm
+from ..verbs.binding import CannotListen
+from . import traffic
+from .endpoint import loaded_binding
 from .gids import best_match
 from .results import RdmaCmEvidence, RdmaCmResult
 
@@ -63,9 +66,9 @@ def prove(channel: Channel, node: Snapshot, port: RdmaPort) -> RdmaCmResult:
             RdmaCmResult, skipped(Cause.NO_ADDRESS, "the rails' IPoIB addresses have no route to each other")
         )
     if channel.is_caller:
-        work = partial(verbs_cm.call, source, target, peer["service"])
+        work = partial(_call, source, target, peer["service"])
     else:
-        work = partial(verbs_cm.answer, source, own["service"])
+        work = partial(loaded_binding().answer, source, own["service"])
     seen = _side_by_side(channel, partial(_attempt, work))
     seen |= {"address": source, "netdev": netdev, "peer_address": target, "next_hop": next_hop or target}
     seen["neighbour_mac"] = _neighbour(seen["next_hop"], netdev)
@@ -155,10 +158,18 @@ def _neighbour(address: str, netdev: str) -> Optional[str]:
     return _ip("neighbour", "show", "to", address, "dev", netdev).get("lladdr")
 
 
+def _call(source: str, address: str, service: int) -> Optional[str]:
+    while True:
+        try:
+            return loaded_binding().call(source, address, service)
+        except ConnectionRefusedError:
+            time.sleep(0.2)  # the peer does not listen yet
+
+
 def _attempt(work: Callable[[], Optional[str]]) -> Observation:
     try:
         return {"device": work()}
-    except verbs_cm.CannotListen as error:
+    except CannotListen as error:
         return {"error": str(error), "is_local": True}
 
 

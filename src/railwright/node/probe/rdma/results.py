@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Optional, TypedDict
+from typing import NamedTuple, Optional, TypedDict
 
 from ...results import Outcome
 from ..nccl.results import BootstrapResult
+
+
+class Qos(NamedTuple):
+    """The traffic class and the service level of a connection, each with where it comes from."""
+
+    traffic_class: int = 0
+    traffic_class_from: str = "the default"
+    service_level: int = 0
+    service_level_from: str = "the default"
 
 
 class PathEvidence(TypedDict, total=False):
@@ -27,6 +36,9 @@ class BandwidthResult(WriteResult, total=False):
     """One direction, as its sender saw it, or a port's speed to itself."""
 
     tool: str
+    qos: Qos
+    queue_pairs: int
+    message_bytes: int
     gbps: Optional[float]
     round_trip_us: Optional[float]
     resends: dict[str, int]
@@ -34,7 +46,7 @@ class BandwidthResult(WriteResult, total=False):
     counters: dict[str, list[int]]  # the port's error counters that are not zero, before and after
     largest_bytes: int  # with Cause.MTU: the largest packet that passed, and the size that should have
     packet_bytes: int
-    tcp_port: int  # with Cause.CLOSED_PORT
+    tcp_port: int  # with Cause.CLOSED_PORT, in runs that measured with perftest
 
 
 class LoopbackResult(Outcome, total=False):

@@ -11,15 +11,17 @@ from ...rails import select_rails
 from ...results import Cause, Status, as_a, failed, unknown, worst
 from ...shapes import checked
 from ...worker.channel import Channel
+from ...worker.settings import TrafficSettings
 from ..runtime.child import ChildFailure, run_all
 from ..runtime.crash import crash_of
 from . import connection
 from .connection import compare, payload
 from .endpoint import NoReliableConnection, TransferError, open_endpoint, why_no_endpoint
+from .load import ONE_WRITE
 from .results import LoopbackResult, WriteResult
 
 # Many packets of the largest MTU, and yet within the memlock limit of an untuned host.
-PAYLOAD_BYTES = 64 * 1024
+PAYLOAD_BYTES = ONE_WRITE.message_bytes
 _OFF_THE_RAILS = {Status.FAIL: Status.WARN, Status.UNKNOWN: Status.UNKNOWN}
 
 
@@ -50,7 +52,7 @@ def _data_ports(node: Snapshot) -> list[RdmaPort]:
 
 def _loop_back(port: RdmaPort, pkey: int | None) -> WriteResult:
     try:
-        sender, receiver = open_endpoint(port, PAYLOAD_BYTES), open_endpoint(port, PAYLOAD_BYTES)
+        sender, receiver = open_endpoint(port), open_endpoint(port)
     except NoReliableConnection as error:
         return as_a(WriteResult, unknown(Cause.UNSUPPORTED, str(error)))
     try:
@@ -64,11 +66,11 @@ def _loop_back(port: RdmaPort, pkey: int | None) -> WriteResult:
     return {**compare(sent, receiver.arrived()), **route.evidence}
 
 
-def write_to_peer(channel: Channel, port: RdmaPort, pkey: int | None) -> WriteResult:
+def write_to_peer(channel: Channel, node: Snapshot, port: RdmaPort, settings: TrafficSettings) -> WriteResult:
     """Run one end of the write between two hosts, and return the result for the bytes that came in."""
-    endpoint = open_endpoint(port, PAYLOAD_BYTES)
+    endpoint = open_endpoint(port)
     try:
-        route = connection.agree(channel, port, pkey)
+        route = connection.agree(channel, node, port, settings)
         peer_seed = connection.join(channel, endpoint, route, PAYLOAD_BYTES)
     except connection.NoPath as error:
         return as_a(WriteResult, error.outcome)

@@ -35,8 +35,6 @@ class Crashed(OutcomeError):
 
 def crash_of(error: BaseException) -> Optional[Outcome]:
     """Return the `crashed` outcome of a programming error, or None for a fault outside Railwright."""
-    if isinstance(error, ImportError) and "pyverbs" in f"{error.name} {error.path}":
-        return None  # the host's pyverbs or libibverbs is broken
     is_own = isinstance(error, (Crashed, *_PROGRAMMING_ERRORS)) or type(error) is Exception
     return crash_outcome(error) if is_own else None
 
