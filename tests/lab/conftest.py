@@ -20,24 +20,24 @@ class Labs:
     def __init__(self, folder):
         self.folder = folder
 
-    def bare(self, nodes=2, debian=13, leaves=1):
+    def bare(self, nodes=2, debian=13, leaves=1, spines=0):
         lab = Lab.find(self.folder)
-        if lab and (len(lab.guests), lab.debian, lab.leaves) != (nodes, debian, leaves):
+        if lab and (len(lab.guests), lab.debian, lab.leaves, lab.spines) != (nodes, debian, leaves, spines):
             lab.down()
-        lab = Lab.up(self.folder, nodes, debian, print, leaves)
+        lab = Lab.up(self.folder, nodes, debian, print, leaves, spines)
         self.restore(lab, "booted")
         return lab
 
-    def provisioned(self, nodes=2, leaves=1, roles="all"):
+    def provisioned(self, nodes=2, leaves=1, spines=0, roles="all"):
         lab = Lab.find(self.folder)
         if (
             lab
-            and (len(lab.guests), lab.debian, lab.leaves) == (nodes, 13, leaves)
+            and (len(lab.guests), lab.debian, lab.leaves, lab.spines) == (nodes, 13, leaves, spines)
             and self.has(lab, "provisioned")
         ):
             self.restore(lab, "provisioned")
             return lab
-        lab = self.bare(nodes, leaves=leaves)
+        lab = self.bare(nodes, leaves=leaves, spines=spines)
         run = railwright("provision", "-i", lab.inventory, "--tags", roles)
         assert run.code == 0, run
         assert f"Changed: node[1-{nodes}]" in run.out

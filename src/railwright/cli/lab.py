@@ -27,9 +27,12 @@ def up(
     debian: Annotated[int, typer.Option(min=min(image.SUITES), max=max(image.SUITES), help="Release.")] = 13,
     folder: Folder = DEFAULT_FOLDER,
     leaves: Annotated[int, typer.Option(min=1, help="How many switches the guests are spread over.")] = 1,
+    spines: Annotated[
+        int, typer.Option(min=0, max=layout.MAX_SPINES, help="How many spines route between the leaves.")
+    ] = 0,
 ) -> None:
     """Start guests with no RDMA software, and print the path of their inventory."""
-    Lab.up(folder, nodes, debian, _say, leaves)
+    Lab.up(folder, nodes, debian, _say, leaves, spines)
     print(folder / "inventory")
 
 

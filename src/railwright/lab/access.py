@@ -12,13 +12,15 @@ from railwright.lab.network import Namespace
 FILES = ("inventory", "ssh_config", "known_hosts")
 
 
-def write(folder: Path, image: Path, namespace: Namespace, nodes: list[layout.LabNode]) -> None:
+def write(
+    folder: Path, image: Path, namespace: Namespace, nodes: list[layout.LabNode], is_routed: bool
+) -> None:
     # Ansible shares connections by host name, so a real `node1` must never be taken for the lab's.
     domain = f"lab-{secrets.token_hex(4)}"
     (folder / "known_hosts").write_text(f"railwright-lab {(image / 'host_key.pub').read_text()}")
     (folder / "ssh_config").write_text(_ssh_config(folder, image, namespace, nodes, domain))
     heading = "# Written by `railwright lab up`. Edit it freely; `railwright lab down` removes it.\n"
-    (folder / "inventory").write_text(heading + _inventory(folder, nodes, domain))
+    (folder / "inventory").write_text(heading + _inventory(folder, nodes, domain, is_routed))
 
 
 def _ssh_config(
@@ -48,12 +50,26 @@ def _quoted(path: Path) -> str:
     return f'"{escaped}"'
 
 
-def _inventory(folder: Path, nodes: list[layout.LabNode], domain: str) -> str:
+def _routed_rails(leaf: str) -> list[dict[str, object]]:
+    return [
+        {
+            "interface": rail,
+            "subnet": layout.rail_subnet(leaf, rail),
+            "gateway": layout.gateway(leaf, rail),
+            "routes": [layout.RAIL_NETWORK],
+            "mtu": layout.RAIL_MTU,
+        }
+        for rail in layout.RAILS
+    ]
+
+
+def _inventory(folder: Path, nodes: list[layout.LabNode], domain: str, is_routed: bool) -> str:
     hosts = {
         node.name: {
             "ansible_host": f"{node.name}.{domain}",
             "rdma_network_host_number": node.number,
             "railwright_leaves": {"all": node.leaf},
+            **({"rdma_network_rails": _routed_rails(node.leaf)} if is_routed else {}),
         }
         for node in nodes
     }
@@ -72,4 +88,6 @@ def _inventory(folder: Path, nodes: list[layout.LabNode], domain: str) -> str:
             for index, rail in enumerate(layout.RAILS)
         ],
     }
+    if is_routed:
+        del variables["rdma_network_rails"]
     return yaml.safe_dump({"lab": {"hosts": hosts, "vars": variables}}, sort_keys=False, width=1000)

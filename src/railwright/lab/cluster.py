@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from railwright.lab import access, cache, host, image, layout
+from railwright.lab import access, cache, host, image, layout, routers
 from railwright.lab.guest import Guest
 from railwright.lab.network import Namespace
 from railwright.lab.processes import LabError, LabProcess, run
@@ -21,11 +21,18 @@ _BOOT_SECONDS = 900
 
 class Lab:
     def __init__(
-        self, folder: Path, namespace: Namespace, node_count: int, debian: int, leaves: int = 1
+        self,
+        folder: Path,
+        namespace: Namespace,
+        node_count: int,
+        debian: int,
+        leaves: int = 1,
+        spines: int = 0,
     ) -> None:
         self.folder = folder
         self.namespace = namespace
-        self.debian, self.leaves = debian, leaves
+        self.debian, self.leaves, self.spines = debian, leaves, spines
+        self.routers: dict[str, Namespace] = {}  # of a lab with spines, by the name of each leaf and spine
         self.guests = {node.name: Guest(node, folder) for node in layout.first_nodes(node_count, leaves)}
         self.inventory = folder / "inventory"
 
@@ -38,7 +45,17 @@ class Lab:
         state = documents.read(folder / "lab.json")
         try:
             namespace = Namespace(LabProcess(*state["holder"]), state["has_user_namespace"])
-            return cls(folder, namespace, state["nodes"], state["debian"], state.get("leaves", 1))
+            lab = cls(
+                folder,
+                namespace,
+                state["nodes"],
+                state["debian"],
+                state.get("leaves", 1),
+                state.get("spines", 0),
+            )
+            for name, holder in state.get("routers", {}).items():
+                lab.routers[name] = namespace._replace(holder=LabProcess(*holder))
+            return lab
         except (KeyError, TypeError):
             raise LabError(f"{folder / 'lab.json'} was not written by `railwright lab up`.") from None
 
@@ -51,11 +68,19 @@ class Lab:
 
     @classmethod
     def up(
-        cls, folder: Path, node_count: int, debian: int, say: Callable[[str], None], leaves: int = 1
+        cls,
+        folder: Path,
+        node_count: int,
+        debian: int,
+        say: Callable[[str], None],
+        leaves: int = 1,
+        spines: int = 0,
     ) -> Self:
         """Start a lab, unless a lab of the same shape already runs in the folder."""
         if leaves > node_count:
             raise LabError(f"{leaves} leaves need as many nodes.")
+        if spines and leaves < 2:
+            raise LabError("Spines need two leaves or more: add --leaves 2.")
         accelerator = host.accelerator()
         host.check_requirements()
         folder = folder.resolve()
@@ -66,23 +91,29 @@ class Lab:
                 raise LabError(f"Cannot use {folder} for the lab: {error.strerror}.") from None
             lab = cls.find(folder)
             if lab and lab.namespace.holder.is_alive:
-                if (len(lab.guests), lab.debian, lab.leaves) != (node_count, debian, leaves):
+                if (len(lab.guests), lab.debian, lab.leaves, lab.spines) != (
+                    node_count,
+                    debian,
+                    leaves,
+                    spines,
+                ):
                     raise LabError(
                         f"A lab of {len(lab.guests)} Debian {lab.debian} nodes on {lab.leaves} "
-                        f"{'leaves' if lab.leaves > 1 else 'leaf'} already runs in {folder}. "
+                        f"{'leaves' if lab.leaves > 1 else 'leaf'} and {lab.spines} routed spines "
+                        f"already runs in {folder}. "
                         "Stop it first with `railwright lab down`."
                     )
                 say("The lab is already running")
                 return lab
             if lab:
-                lab._remove_files()
+                lab._clear_away()
             for name in _file_names(node_count):
                 if os.path.lexists(folder / name):
                     raise LabError(f"{folder / name} is in the way. Choose another --dir.")
             if not image.cache_entry(debian).exists():
                 say(f"Building the Debian {debian} image, which takes a few minutes the first time")
                 image.build(debian)
-            lab = cls(folder, Namespace.create(), node_count, debian, leaves)
+            lab = cls(folder, Namespace.create(), node_count, debian, leaves, spines)
             try:
                 lab._start(accelerator, say)
             except BaseException:
@@ -91,13 +122,19 @@ class Lab:
         return lab
 
     def _start(self, accelerator: str, say: Callable[[str], None]) -> None:
-        shape = {"nodes": len(self.guests), "debian": self.debian, "leaves": self.leaves}
-        documents.write(self.folder / "lab.json", {**self.namespace._asdict(), **shape})
-        built = image.cache_entry(self.debian)
         nodes = [guest.node for guest in self.guests.values()]
+        leaves = sorted({node.leaf for node in nodes})
+        for name in [*leaves, *layout.spine_names(self.spines)] if self.spines else ():
+            self.routers[name] = Namespace.create(beside=self.namespace)
+        shape = {"nodes": len(nodes), "debian": self.debian, "leaves": self.leaves, "spines": self.spines}
+        holders = {name: router.holder for name, router in self.routers.items()}
+        documents.write(self.folder / "lab.json", {**self.namespace._asdict(), **shape, "routers": holders})
+        built = image.cache_entry(self.debian)
         (self.folder / "image").symlink_to(built)
-        self.namespace.cable(nodes)
-        access.write(self.folder, built, self.namespace, nodes)
+        self.namespace.cable(nodes, bool(self.spines))
+        if self.spines:
+            routers.cable(self.namespace, self.routers, leaves)
+        access.write(self.folder, built, self.namespace, nodes, bool(self.spines))
         boots = {name: guest.boot_cache_entry(built, accelerator) for name, guest in self.guests.items()}
 
         def start(name: str) -> None:
@@ -150,12 +187,14 @@ class Lab:
 
     def down(self) -> None:
         self.namespace.destroy()
-        self._remove_files()
+        self._clear_away()
         with contextlib.suppress(OSError):
             self.folder.rmdir()
 
-    def _remove_files(self) -> None:
+    def _clear_away(self) -> None:
         """Remove only what the lab made: the folder may hold the user's files too."""
+        for router in self.routers.values():
+            router.destroy()
         for name in _file_names(len(self.guests)):
             if name in self.guests:
                 # A guest outlives the namespace's holder, where that was killed.

@@ -1,6 +1,7 @@
 """Faults to plant in a lab."""
 
 from collections.abc import Callable
+from functools import partial
 
 from railwright.lab import layout
 from railwright.lab.cluster import Lab
@@ -38,7 +39,27 @@ def _slow_uplink(lab: Lab, host: str, rail: str) -> None:
         raise LabError(
             "A lab with one leaf has no uplink. Start one with `railwright lab up --nodes 4 --leaves 2`."
         )
-    lab.namespace.shape(dict.fromkeys(layout.uplink(lab.guest(host).node.leaf), 2 * layout.SLOW_MBPS))
+    _shape_uplink(lab, lab.guest(host).node.leaf, 2 * layout.SLOW_MBPS)
+
+
+def _shape_uplink(lab: Lab, leaf: str, mbps: int | None) -> None:
+    near, far = layout.uplink(leaf)
+    lab.namespace.shape({near: mbps})
+    lab.routers.get(leaf, lab.namespace).shape({far: mbps})
+
+
+def _spine_link_drops(percent: int, lab: Lab, host: str, rail: str) -> None:
+    """Drop a share of the packets, both ways, on the link between the host's leaf and the last spine."""
+    if not lab.spines:
+        raise LabError(
+            "The lab has no spines. Start one with `railwright lab up --nodes 4 --leaves 2 --spines 4`."
+        )
+    leaf, share = lab.guest(host).node.leaf, f"numgen random mod 100 <= {percent - 1}"
+    chains = "".join(
+        f"chain on_{hook} {{ type filter hook {hook} priority 0; {way} {leaf} {share} drop; }}; "
+        for hook, way in (("prerouting", "iifname"), ("postrouting", "oifname"))
+    )
+    lab.routers[layout.spine_names(lab.spines)[-1]].run("nft", f"table ip faults {{ {chains}}}")
 
 
 def _packet_loss(lab: Lab, host: str, rail: str) -> None:
@@ -102,6 +123,8 @@ FAULTS: dict[str, Callable[[Lab, str, str], None]] = {
     "slow-link": _slow_link,
     "packet-loss": _packet_loss,
     "slow-uplink": _slow_uplink,
+    "spine-blackhole": partial(_spine_link_drops, 100),
+    "spine-loss": partial(_spine_link_drops, _LOST_PERCENT),
     "arp-flux": _arp_flux,
     "memlock": _memlock,
     "gid-shift": _gid_shift,
@@ -112,6 +135,8 @@ OF_THE_WHOLE_HOST = ("arp-flux", "memlock")
 def place(fault: str, host: str, rail: str) -> str:
     if fault == "slow-uplink":
         return f"the leaf of {host}"
+    if fault.startswith("spine-"):
+        return f"the link between the leaf of {host} and the last spine"
     return host if fault in OF_THE_WHOLE_HOST else f"{rail} of {host}"
 
 
@@ -124,13 +149,14 @@ def plant(lab: Lab, fault: str, host: str, rail: str) -> None:
 
 
 def fix_cables(lab: Lab) -> None:
-    lab.namespace.run("nft", "flush ruleset")
+    for switches in lab.namespace, *lab.routers.values():
+        switches.run("nft", "flush ruleset")
     for guest in lab.guests.values():
         node = guest.node
         lab.namespace.ip([plug(node, rail) for rail in layout.RAILS])
         lab.namespace.shape(dict.fromkeys(map(node.tap, layout.RAILS), layout.LINK_MBPS))
         if lab.leaves > 1:
-            lab.namespace.shape(dict.fromkeys(layout.uplink(node.leaf)))
+            _shape_uplink(lab, node.leaf, None)
         for rail in layout.RAILS:
             guest.monitor("set_link", name=rail, up=True)
 

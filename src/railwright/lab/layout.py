@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-MAX_NODES = 8
+MAX_NODES = MAX_SPINES = 8
 RAILS = ("rail0", "rail1")
 # Each NIC of a guest, and the bridge that its cable goes to in a lab with one leaf.
 BRIDGES = {"mgmt0": "management", "rail0": "leaf0", "rail1": "leaf0"}
@@ -13,6 +13,7 @@ SWITCH_MTU = 9000
 # Far under what emulated guests can do, so that the machine's load does not show in their bandwidth.
 LINK_MBPS, THRESHOLD_MBPS, SLOW_MBPS = 20, 14, 5
 SPINE = "spine"
+RAIL_NETWORK = "10.77.0.0/16"
 
 
 class LabNode(NamedTuple):
@@ -42,5 +43,23 @@ def first_nodes(count: int, leaves: int = 1) -> list[LabNode]:
 
 
 def uplink(leaf: str) -> tuple[str, str]:
-    """Return the two ends of the cable from a leaf to the spine."""
+    """Return the two ends of the cable from a leaf's bridge to the spine, or to the leaf's own router."""
     return f"{leaf}-up", f"{leaf}-down"
+
+
+def spine_names(count: int) -> list[str]:
+    return [f"{SPINE}{number}" for number in range(count)]
+
+
+def gateway(leaf: str, rail: str) -> str:
+    """Return a routed leaf's address in the subnet that it has for a rail."""
+    return f"10.77.{10 * int(leaf[-1]) + RAILS.index(rail)}.254"
+
+
+def rail_subnet(leaf: str, rail: str) -> str:
+    return gateway(leaf, rail).removesuffix("254") + "0/24"
+
+
+def spine_link(leaf: str, spine: str) -> tuple[str, str]:
+    """Return the leaf's and the spine's address on the link between them."""
+    return f"10.78.{spine[-1]}.{2 * int(leaf[-1])}", f"10.78.{spine[-1]}.{2 * int(leaf[-1]) + 1}"

@@ -23,9 +23,11 @@ class Namespace(NamedTuple):
     has_user_namespace: bool
 
     @classmethod
-    def create(cls) -> Self:
+    def create(cls, beside: "Namespace | None" = None) -> Self:
+        """Make a namespace. One that is made `beside` another can be cabled to that one."""
+        unshare = [*beside.enter, "unshare", "--net"] if beside else host.unshare_command()
         holder = subprocess.Popen(
-            [*host.unshare_command(), "sh", "-c", "echo ready; exec sleep infinity >/dev/null"],
+            [*unshare, "sh", "-c", "echo ready; exec sleep infinity >/dev/null"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -53,10 +55,10 @@ class Namespace(NamedTuple):
     def run(self, tool: str, *arguments: str) -> str:
         return run([*self.enter, str(find_tool(tool)), *arguments])
 
-    def cable(self, nodes: list[layout.LabNode]) -> None:
+    def cable(self, nodes: list[layout.LabNode], is_routed: bool) -> None:
         commands = ["link set lo up"]
         leaves = sorted({node.leaf for node in nodes})
-        spines = [layout.SPINE] if len(leaves) > 1 else []
+        spines = [layout.SPINE] if len(leaves) > 1 and not is_routed else []
         for bridge in (layout.BRIDGES["mgmt0"], *leaves, *spines):
             commands.append(f"link add name {bridge} up type bridge")
         for leaf, spine in product(leaves, spines):
