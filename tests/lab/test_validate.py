@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -110,14 +111,37 @@ def test_a_node_that_is_validated_alone_is_unknown_and_pointed_to_a_retest(provi
     assert "--retest node2" in run.out
 
 
-def test_missing_pyverbs_and_a_host_that_is_down_are_unknown(provisioned):
-    provisioned.run("node1", "mv /usr/lib/python3/dist-packages/pyverbs /usr/bin/ib_write_bw /root")
+@pytest.mark.parametrize(
+    "hosts", [["node1"], pytest.param(["node1", "node2"], marks=pytest.mark.slow)], ids="+".join
+)
+def test_hosts_without_pyverbs_pass_whole_and_send_in_the_jobs_class(provisioned, hosts):
+    for host in provisioned.guests:
+        provisioned.run(host, "echo NCCL_IB_TC=106 >/etc/nccl.conf")
+    for host in hosts:
+        provisioned.run(host, "mv /usr/lib/python3/dist-packages/pyverbs /root")
+    counter = "type filter hook forward priority 0; udp dport 4791 ip dscp 26 ip saddr 10.77.0.{} counter"
+    chains = "".join(f"chain node{number} {{ {counter.format(number)}; }}; " for number in (1, 2))
+    provisioned.namespace.run("nft", f"table bridge seen {{ {chains}}}")
+    run = validate(provisioned)
+    assert (run.code, run.findings("warn", "fail", "unknown")) == (0, []), run
+    assert [run.report["passes"][check] for check in ("rdma.path", "ucx.rail", "fabric.bandwidth")] == [
+        2,
+        2,
+        4,
+    ]
+    assert run.report["measured"][0]["tools"] == ["libibverbs", "pyverbs"][: 3 - len(hosts)]
+    assert "traffic class 106 (from NCCL_IB_TC)" in run.out
+    counted = re.findall(r"bytes (\d+)", provisioned.namespace.run("nft", "list table bridge seen"))
+    assert [int(count) > 1 << 20 for count in counted] == [True, True]
+
+
+def test_a_host_without_libibverbs_and_one_that_is_down_do_not_pass(provisioned):
+    provisioned.run("node1", "mv /usr/lib/x86_64-linux-gnu/libibverbs.so.1* /root")
     provisioned.run("node2", "systemctl stop ssh")
     run = validate(provisioned)
-    assert run.code == 3, run
-    unknown = {(each["check"], each["host"]): each["fix"] for each in run.findings("unknown")}
-    assert unknown.keys() == {("rdma.loopback", "node1"), ("host.reachable", "node2")}
-    assert "apt-get install python3-pyverbs" in unknown["rdma.loopback", "node1"]
+    assert run.code in (1, 3), run
+    assert "libibverbs" in run.out
+    assert run.results("node1")["loopback"]["cause"] == "no_libibverbs"
     assert run.report["hosts"]["unreachable"] == ["node2"]
 
 

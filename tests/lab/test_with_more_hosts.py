@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from railwright.lab import faults
+from railwright.lab import faults, layout
 from support.commands import railwright
 
 pytestmark = pytest.mark.slow
@@ -71,16 +71,14 @@ def test_a_host_that_dies_midway_is_no_cable(three):
     assert found.report["passes"]["fabric.bandwidth"] >= 4
 
 
-def test_without_pyverbs_perftest_measures_and_the_report_says_so(three):
-    three.run("node1", "mv /usr/lib/python3/dist-packages/pyverbs /root")
-    faults.plant(three, "slow-link", "node1", "rail1")
-    found = validate(three)
-    assert found.named(*ALARMS) == {
-        ("rdma.loopback", "node1", "node1"),
-        ("fabric.bandwidth", "node1", "rxe1"),
-    }, found
-    assert "perftest did the measuring" in found.out
-    assert "Measured with perftest and pyverbs" in found.out
+def test_packet_loss_is_named_on_its_host_alone_five_times_after_a_slow_link_elsewhere(three):
+    for _ in range(5):
+        faults.plant(three, "slow-link", "node1", "rail1")
+        faults.heal(three)
+        faults.plant(three, "packet-loss", "node3", "rail1")
+        found = validate(three)
+        assert (found.code, found.named(*ALARMS)) == (1, {("fabric.loss", "node3", "rxe1")}), found
+        faults.heal(three)
 
 
 def test_a_slow_uplink_is_not_blamed_on_a_host(labs):
@@ -88,3 +86,26 @@ def test_a_slow_uplink_is_not_blamed_on_a_host(labs):
     assert railwright("lab", "break", "slow-uplink", "node3", "--dir", lab.folder).code == 0
     found = validate(lab)
     assert found.named(*ALARMS) == {("fabric.bandwidth", None, "leaf0 - leaf1")}, found
+
+
+@pytest.fixture
+def routed(labs):
+    return labs.provisioned(4, leaves=2, spines=4, roles=WITHOUT_UCX)
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("spine-blackhole", "dead"), ("spine-loss", "lossy")])
+def test_a_bad_spine_link_is_named_and_no_host_is_blamed(routed, fault, kind):
+    assert railwright("lab", "break", fault, "node3", "--dir", routed.folder).code == 0
+    found = validate(routed)
+    (finding,) = found.findings(*ALARMS)
+    assert (found.code, finding["check"], finding["host"]) == (1, "fabric.spine_link", None), found
+    assert (finding["evidence"]["fault"], finding["evidence"]["leaves"]) == (kind, ["leaf1"]), found
+    of_the_last_spine = [[layout.spine_link(leaf, "spine3")[1]] for leaf in ("leaf0", "leaf1")]
+    assert finding["evidence"]["far_ends"] in of_the_last_spine
+
+
+def test_five_healthy_runs_over_the_spines_raise_nothing(routed):
+    for flags in (["--all-pairs"], *[[]] * 4):
+        found = validate(routed, *flags)
+        assert (found.code, found.findings(*ALARMS)) == (0, []), found
+        assert found.report["passes"]["fabric.spine_link"] == 2

@@ -15,6 +15,7 @@ from railwright.controller.start import HostStart, launch_of
 from railwright.controller.validation import Validation
 from railwright.controller.workers import worker_id
 from railwright.fleet.settings import settings_of
+from railwright.node.probe.sweep.probes import BURST_PACKETS
 from railwright.node.results import Outcome, OutcomeError
 from railwright.node.shapes import checked
 from railwright.node.util.packing import pack, unpack
@@ -72,6 +73,7 @@ class Site:
         self.dead, self._has_met = set(), False  # they die when the tests between hosts begin
         self.calls, self.started, self.orders = Counter(), {}, defaultdict(list)
         self.waves_when_asked_dead = set()
+        self.links = defaultdict(dict)  # by host: the port at its end of each link
         self._completions, self._soaks = defaultdict(dict), {}
 
     def validate(self, folder, **options):
@@ -121,6 +123,12 @@ class Site:
 
     def call_relay(self, relay, batch):
         replies = []
+        for message in (delivery["message"] for delivery in batch["deliveries"]):
+            orders = (order for packed in message["assignments"] for order in unpack(packed)["orders"])
+            ports = {
+                peer["link"]: order["arguments"].get("port") for order in orders for peer in order["peers"]
+            }
+            self.links[self._by_id[message["worker"]]] |= ports
         for message in (delivery["message"] for delivery in batch["deliveries"]):
             host = self._by_id[message["worker"]]
             for assignment in map(unpack, message["assignments"]):
@@ -188,6 +196,9 @@ class Site:
         is_loaded = order["arguments"]["seconds"] and "status" not in unusual
         figures = {"gbps": 385, "round_trip_us": 4.0} if is_loaded else {}
         return {**PASS, "tool": "pyverbs", "began": 0, "counters": {}, **figures, **unusual}
+
+    def probe_bursts(self, host, order):
+        return {**PASS, "arrived": [BURST_PACKETS] * len(order["arguments"]["labels"])}
 
     def probe_soak(self, host, order):
         self._soaks[host] = order["arguments"]["waves"]

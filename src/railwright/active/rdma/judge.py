@@ -12,6 +12,7 @@ from railwright.active.rdma.firewall_rules import FirewallRules
 from railwright.active.rdma.samples import Sample, end_of, ring_samples_of, samples_of
 from railwright.active.rdma.stored import FabricPlan, fabric_plan, host_wave
 from railwright.active.run_faults import crashes_in, missing_files
+from railwright.active.sweep.judge import SweepAnalyzer
 from railwright.node.checks.finding import Finding
 from railwright.node.results import Cause
 from railwright.store.run import RunFolder, file_name
@@ -67,14 +68,16 @@ class FabricJudge(Judge):
     def _fabric_findings(self) -> Iterator[Finding]:
         """Each analyzer's findings tell the later ones which hosts and ports are accounted for."""
         measured, control = self._bandwidth, self._control
+        sweep = SweepAnalyzer(self._run, {end_of(port): port for port in self._plan["ports"]})
         yield from control.findings({host for host, own in self._evidence.items() if own.is_soak_stopped})
         yield from self._ports.findings()
         findings = list(measured.findings(self._links.misrouted, control.hosts_named))
         yield from suspecting_a_filter(findings, measured.roce_ports)
         suspected = measured.suspected | measured.ends_of(control.hosts_named)
-        yield from self._links.findings(measured.judged, suspected)
-        yield from self._paths.findings(suspected, measured.convicted)
+        yield from self._links.findings(measured.judged, suspected, sweep.explains)
+        yield from self._paths.findings(suspected, measured.convicted, sweep.explains)
         yield from self._bootstraps.findings({end.host for end in measured.suspected})
+        yield from sweep.findings(control.hosts_named)
 
     def figures(self) -> Figures:
         return {"measured": self._bandwidth.figures(), "nccl": self._bootstraps.figures()}

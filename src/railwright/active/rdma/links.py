@@ -1,6 +1,6 @@
 """Findings from the writes between the neighbours of each rail's ring."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from railwright.active.outcomes import cut_short, problem_of
 from railwright.active.rdma.stored import ring_results
@@ -80,7 +80,9 @@ class LinkAnalyzer:
             for end in pair
         }
 
-    def findings(self, measured: Collection[End], suspected: Collection[End]) -> Iterator[Finding]:
+    def findings(
+        self, measured: Collection[End], suspected: Collection[End], crosses_bad_link: Callable[[Pair], bool]
+    ) -> Iterator[Finding]:
         """Judge the pairs. The fabric test has retested the `measured` ports, and named the `suspected`."""
         misrouted = self.misrouted
         passed: dict[Pair, bool] = {}
@@ -90,6 +92,8 @@ class LinkAnalyzer:
             sides = self._sides.get(pair, {})
             statuses = [side["status"] for side in sides.values()]
             if statuses != [Status.PASS] * 2 and any(end in suspected or end in misrouted for end in pair):
+                continue
+            if any(side["cause"] == Cause.TRANSFER for side in sides.values()) and crosses_bad_link(pair):
                 continue
             if Status.FAIL in statuses and all(end in measured for end in pair) and not _has_own_error(sides):
                 undecided.append(pair)

@@ -1,6 +1,6 @@
 """Findings from what follows the RDMA write between two hosts: the rdma_cm connection, and UCX."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from railwright.active.outcomes import NO_USER_FIX, problem_of
 from railwright.active.rdma.stored import ring_results
@@ -91,14 +91,21 @@ class PathAnalyzer:
         for check, skip in skips.items():
             yield check.finding(node.host, host_part(node.host), problem_of(skip))
 
-    def findings(self, suspected: Collection[End], convicted: Collection[End]) -> Iterator[Finding]:
+    def findings(
+        self, suspected: Collection[End], convicted: Collection[End], crosses_bad_link: Callable[[Pair], bool]
+    ) -> Iterator[Finding]:
         """A `suspected` port has a finding of the fabric test, so no other is blamed for failures beside it.
 
         Where that port is `convicted`, the failure is put down to it, and is later folded into that finding.
         """
         guilty = {*convicted, *(End(end.host, "") for end in convicted)}
         spoilt = {*suspected, *(End(end.host, "") for end in suspected)}
-        for check, pairs in self._sides.items():
+        for check, every_pair in self._sides.items():
+            pairs = {
+                pair: sides
+                for pair, sides in every_pair.items()
+                if not (_got_no_answer(sides) and crosses_bad_link(pair))
+            }
             own = {
                 pair: sides
                 for pair, sides in pairs.items()
@@ -176,6 +183,12 @@ def _sides(
     if host_pair and has_ucx and host_pair["status"] in (Status.UNKNOWN, Status.FAIL):
         return [(UCX_JOB, {**brief(host_pair), "status": Status.UNKNOWN})]
     return [(UCX_ALL_RAILS, host_pair.get("all_rails")), (UCX_JOB, host_pair.get("job"))] if host_pair else []
+
+
+def _got_no_answer(sides: Mapping[End, Outcome]) -> bool:
+    """Return whether a pair failed only in ways that packets lost between the switches can cause."""
+    causes = {side["cause"] for side in sides.values()} - {Cause.NONE}
+    return bool(causes) and causes <= {Cause.NO_CONNECTION, Cause.UCX_ERROR}
 
 
 def _is_conclusive(side: Outcome) -> bool:

@@ -13,6 +13,9 @@ from ...util.tools import MAX_LONG_OUTPUT_BYTES, MAX_OUTPUT_BYTES, ToolError, To
 from .results import Manager
 
 _MANAGER = re.compile(r"sm lid (\d{1,5}) sm guid 0x([0-9a-f]{1,16}), .{0,80}priority (\d{1,3}) state (\d)")
+_SWITCH_HOP = re.compile(
+    r'(?m)^\[(\d{1,3})\] -> switch port \{(0x[0-9a-f]{16})\}\[(\d{1,3})\] lid [\d-]{1,12} "(.{0,128})"'
+)
 _NO_PORT = re.compile("can't open UMAD port|can't init UMAD library")
 _STATES = {"0": "inactive", "1": "discovering", "2": "standby", "3": "master"}
 _MOST_MANAGERS = 32
@@ -62,6 +65,10 @@ class Subnet(NamedTuple):
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             return managers_in("\n".join(pool.map(lambda lid: self._answer("sminfo", *lid), targets)))
 
+    def route(self, source_lid: int, target_lid: int) -> list[str]:
+        """Return the cables between switches that the routing tables give a pair. Raises ToolError."""
+        return cables_in_route(self._ask("ibtracert", str(source_lid), str(target_lid)))
+
     def counters(self, lids: Mapping[str, int], seconds: float) -> dict[str, Counters]:
         """Return the error counters of each switch that answers in time."""
         end = time.monotonic() + seconds
@@ -85,6 +92,16 @@ def managers_in(output: str) -> list[Manager]:
     return [
         {"guid": guid, "lid": int(lid), "priority": int(priority), "state": _STATES.get(state, state)}
         for guid, (lid, priority, state) in sorted(by_guid.items())
+    ]
+
+
+def cables_in_route(output: str) -> list[str]:
+    """Return the cables between switches in ibtracert's output. Both directions give a cable one name."""
+    # A line has the port by which the last node was left, and the switch and port that this leads to.
+    hops = [(out, f"{name.strip()} ({guid})", into) for out, guid, into, name in _SWITCH_HOP.findall(output)]
+    return [
+        " - ".join(sorted((f"{near} port {out}", f"{far} port {into}")))
+        for (_, near, _), (out, far, into) in zip(hops, hops[1:])
     ]
 
 

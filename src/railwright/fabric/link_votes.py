@@ -1,0 +1,239 @@
+"""Names the link between switches that failing flows share. Each flow votes for the links of its trace."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from railwright.fabric.flows import Flow, FlowSample, by_pair, keeps_failing
+from railwright.fabric.model import Port, PortPair
+
+_BEYOND_CHANCE = 1e-4
+# One link of two carries half of a leaf's flows, so even then those that passed once fail far less often.
+_LABELS_MATTER = 0.6
+# An uplink that loses 2% of its packets would have lost six of these.
+_ENOUGH_PROBES = 300
+_MOST_UNNAMED = 3
+
+
+class Trace(NamedTuple):
+    """A flow's path. On RoCE it is traced with the flow's own addresses and ports."""
+
+    flow: Flow
+    hops: Sequence[str | None] = ()  # each router's address, from leaf to leaf; None where none answered
+    spine_probes: int = 0  # further probes of the second hop, which cross the first leaf's uplink both ways
+    spine_answers: int = 0
+    cables: Sequence[str] = ()  # in place of those: the cables between switches, from the routing tables
+
+
+class LinkSuspect(NamedTuple):
+    # "dead" or "lossy"; "any_label" where loss does not follow the label; "once" where it did not recur.
+    fault: str
+    leaves: tuple[str, ...]  # at one end of the link; several where the evidence cannot tell them apart
+    far_ends: tuple[str, ...]  # the addresses of the switch at the other end, where it answered
+    cables: tuple[str, ...]  # where the link is known by both ends; several as for the leaves
+    flows: tuple[Flow, ...]
+
+    @property
+    def name(self) -> str:
+        sides = " or ".join([*self.leaves, *self.cables]), ", ".join(self.far_ends)
+        return " - ".join(filter(None, sides)) or "between the leaves"
+
+    @property
+    def certain(self) -> bool:
+        """Whether one link is named."""
+        ends = len(self.leaves), len(self.far_ends), len(self.cables)
+        return self.fault in ("dead", "lossy") and ends in ((1, 1, 0), (0, 0, 1))
+
+
+class _Place(NamedTuple):
+    """The uplinks of a leaf, or one cable."""
+
+    name: str
+    is_leaf: bool = True
+
+
+# The places that could have lost a flow's packets. A leaf comes with the address of the spine on the path.
+_Ballot = dict[_Place, str | None]
+_Histories = Mapping[Flow, Sequence[FlowSample]]
+
+
+def locate_links(samples: Iterable[FlowSample], traces: Iterable[Trace] = ()) -> list[LinkSuspect]:
+    """Return the suspects. Give each flow's samples in the order in which they were taken."""
+    pairs = by_pair(sample for sample in samples if sample.arrived is not None)
+    histories = {flow: own for flows in pairs.values() for flow, own in flows.items()}
+    failing = [flow for flow, own in histories.items() if keeps_failing(own)]
+    suspects = _merged(list(_bad_links(failing, pairs, _Paths(traces))))
+    placed = {flow for suspect in suspects for flow in suspect.flows}
+    named = {leaf for suspect in suspects for leaf in suspect.leaves}
+    # A pair's retests can hit a named link so often that its loss seems not to follow the label.
+    rest = (
+        flow for flow in failing if flow not in placed and named.isdisjoint(port.leaf for port in flow.pair)
+    )
+    for leaves, flows in _elected({flow: _leaves_of(flow) for flow in rest}):
+        suspects.append(LinkSuspect("any_label", tuple(leaf.name for leaf in leaves), (), (), flows))
+    # Congestion can cost a packet, but a burst of which nothing arrived is never discarded.
+    explained, named = _pairs_of(failing), {leaf for suspect in suspects for leaf in suspect.leaves}
+    once = _in_order(
+        flow
+        for flow, own in histories.items()
+        if any(sample.arrived == 0 for sample in own)
+        and flow.pair not in explained
+        and named.isdisjoint(port.leaf for port in flow.pair)
+    )
+    if once:
+        shared = set.intersection(*({leaf.name for leaf in _leaves_of(flow)} for flow in once))
+        suspects.append(LinkSuspect("once", tuple(sorted(shared)), (), (), once))
+    return suspects
+
+
+def _bad_links(
+    failing: Iterable[Flow], pairs: Mapping[PortPair, _Histories], paths: "_Paths"
+) -> Iterator[LinkSuspect]:
+    """Yield the links that win a vote among the flows whose loss follows their label."""
+    follows_labels = {pair for pair, flows in pairs.items() if _follows_labels(flows)}
+    histories = {flow: pairs[flow.pair][flow] for flow in failing if flow.pair in follows_labels}
+    ballots = {flow: paths.ballot(flow, own) for flow, own in histories.items()}
+    for places, flows in _elected(ballots):
+        of_their_pairs = {flow: own for pair in _pairs_of(flows) for flow, own in pairs[pair].items()}
+        if not flows[0].label or _chance(of_their_pairs) < _BEYOND_CHANCE:
+            is_dead = 2 * sum(_is_dead(histories[flow]) for flow in flows) > len(flows)
+            far_ends = paths.far_ends({flow: ballots[flow][places[0]] for flow in flows} if places else {})
+            leaves = tuple(place.name for place in places if place.is_leaf)
+            cables = tuple(place.name for place in places if not place.is_leaf)
+            yield LinkSuspect("dead" if is_dead else "lossy", leaves, far_ends, cables, flows)
+
+
+def _merged(suspects: Sequence[LinkSuspect]) -> list[LinkSuspect]:
+    """Merge the suspects on unnamed leaves where they are many: each port may have a gateway of its own."""
+    unnamed = [suspect for suspect in suspects if suspect.leaves and not any(map(_leaves_of, suspect.flows))]
+    if len(unnamed) <= _MOST_UNNAMED:
+        return list(suspects)
+    flows = _in_order(flow for suspect in unnamed for flow in suspect.flows)
+    merged = LinkSuspect(min(suspect.fault for suspect in unnamed), (), (), (), flows)
+    return [*(suspect for suspect in suspects if suspect not in unnamed), merged]
+
+
+def _pairs_of(flows: Iterable[Flow]) -> set[PortPair]:
+    return {flow.pair for flow in flows}
+
+
+def _is_dead(samples: Sequence[FlowSample]) -> bool:
+    return not any(sample.arrived for sample in samples)
+
+
+def _retests(flows: _Histories, had_failed: bool) -> tuple[int, int]:
+    """Return the failures and the samples in the retests of the flows that failed the sweep, or passed it."""
+    samples = [
+        sample for first, *later in flows.values() if first.has_failed == had_failed for sample in later
+    ]
+    return sum(sample.has_failed for sample in samples), len(samples)
+
+
+def _follows_labels(flows: _Histories) -> bool:
+    """Return whether only some of a pair's labels lose packets. A bad port, or spraying, hits them all."""
+    (failures, samples), (control_failures, controls) = _retests(flows, True), _retests(flows, False)
+    has_one_route = not any(flow.label for flow in flows)
+    return has_one_route or control_failures * samples < _LABELS_MATTER * failures * controls
+
+
+def _chance(flows: _Histories) -> float:
+    """Return the chance that the retests split so unevenly if labels played no part."""
+    return _fisher(*_retests(flows, True), *_retests(flows, False))
+
+
+def _fisher(failures: int, samples: int, other_failures: int, others: int) -> float:
+    """Return Fisher's exact chance of at least so many failures in the first of two groups."""
+    total = failures + other_failures
+    ways = (
+        math.comb(samples, own) * math.comb(others, total - own)
+        for own in range(failures, min(samples, total) + 1)
+    )
+    return sum(ways) / math.comb(samples + others, total)
+
+
+def _leaves_of(flow: Flow) -> _Ballot:
+    return {_Place(port.leaf): None for port in flow.pair if port.leaf}
+
+
+class _Paths:
+    def __init__(self, traces: Iterable[Trace]) -> None:
+        self._traces = {trace.flow: trace for trace in traces}
+        self._answering: defaultdict[PortPair, set[int]] = defaultdict(set)  # the hops that ever answered
+        self._gateways: dict[Port, str] = {}
+        # By source port and spine address, as are the answers.
+        self._probes, self._answers = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        for flow, hops, probes, answers, _ in self._traces.values():
+            if hops and hops[0]:
+                self._gateways[flow.source] = hops[0]
+            self._answering[flow.pair].update(place for place, hop in enumerate(hops) if hop)
+            if probes and hops[1:] and hops[1]:
+                self._probes[flow.source.name, hops[1]] += probes
+                self._answers[flow.source.name, hops[1]] += answers
+
+    def _leaf_of(self, port: Port) -> str:
+        return port.leaf or self._gateways.get(port) or f"the leaf of {port.name}"
+
+    def ballot(self, flow: Flow, samples: Sequence[FlowSample]) -> _Ballot:
+        trace = self._traces.get(flow, Trace(flow))
+        hops = [*trace.hops, None] if len(trace.hops) == 2 else trace.hops  # the far leaf never answered
+        if trace.cables:
+            return {_Place(cable, False): None for cable in trace.cables}
+        if len(hops) < 3:
+            return _leaves_of(flow)
+        links = [
+            (_Place(self._leaf_of(flow.source)), hops[1]),
+            *(
+                (_Place(f"{near} - {far or 'the next switch'}", False), None)
+                for near, far in pairwise(hops[1:-1])
+            ),
+            (_Place(self._leaf_of(flow.target)), hops[-2]),
+        ]
+        if _is_dead(samples):
+            # The packets are lost after the last hop that answered. A hop that never answers tells nothing.
+            last = max((place for place, hop in enumerate(hops) if hop), default=0)
+            silent = min((place for place in self._answering[flow.pair] if place > last), default=len(links))
+            # A trace that gets through did not take the flow's path.
+            return dict(links[last:silent]) or _leaves_of(flow)
+        return dict(
+            links[:1] if self._uplink_loses(flow, hops[1]) else links[self._uplink_is_clean(flow, hops[1]) :]
+        )
+
+    def far_ends(self, spines: Mapping[Flow, str | None]) -> tuple[str, ...]:
+        """Return the spines' addresses as one leaf saw them, since a spine may show each leaf another."""
+        seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for flow, spine in spines.items():
+            if spine:
+                seen[self._leaf_of(flow.source)][spine] += 1
+        fullest = max(seen.values(), key=lambda counts: (len(counts), counts.total()), default=Counter[str]())
+        return tuple(sorted(fullest))
+
+    def _uplink_loses(self, flow: Flow, spine: str | None) -> bool:
+        """Compare with the port's other spines, since a switch that limits its answers loses some too."""
+        own = flow.source.name, spine or ""
+        others = [key for key in self._probes if key[0] == own[0] and key != own]
+        probes, answers = (sum(counts[key] for key in others) for counts in (self._probes, self._answers))
+        lost = self._probes[own] - self._answers[own]
+        return _fisher(lost, self._probes[own], probes - answers, probes) < _BEYOND_CHANCE
+
+    def _uplink_is_clean(self, flow: Flow, spine: str | None) -> bool:
+        own = flow.source.name, spine or ""
+        return self._answers[own] == self._probes[own] >= _ENOUGH_PROBES
+
+
+def _elected(ballots: Mapping[Flow, _Ballot]) -> Iterator[tuple[list[_Place], tuple[Flow, ...]]]:
+    """Yield the place with the most votes, any that has the very same voters, and those. Then go on."""
+    voters: defaultdict[_Place, set[Flow]] = defaultdict(set)
+    for flow, ballot in ballots.items():
+        for place in ballot:
+            voters[place].add(flow)
+    while most := max(voters.values(), key=len, default=None):
+        yield sorted(place for place, own in voters.items() if own == most), _in_order(most)
+        voters = defaultdict(set, {place: own - most for place, own in voters.items() if own - most})
+    if blank := [flow for flow, ballot in ballots.items() if not ballot]:
+        yield [], _in_order(blank)
+
+
+def _in_order(flows: Iterable[Flow]) -> tuple[Flow, ...]:
+    return tuple(sorted(flows, key=lambda flow: (flow.source.name, flow.target.name, flow.label)))

@@ -1,0 +1,164 @@
+"""The path sweep in a whole validation, over simulated spines."""
+
+import random
+
+import pytest
+
+from railwright.active.sweep.stored import SWEEP
+from railwright.fabric import Flow, Port
+from support import fleets
+from support.fleets import diagnosed, named, only
+from support.results import PASS, outcome
+from support.sites import Site, on
+from support.spines import Clos
+
+ALL = ("fail", "warn", "unknown")
+DEAD = outcome("fail", "transfer", "the peer never acknowledged it")
+LOSSY = {"gbps": 90, "resends": {"packet_seq_err": 400}}
+
+
+class RoutedSite(Site):
+    """Each bandwidth sample has four queue pairs, which are hashed onto the spines afresh."""
+
+    def __init__(self, clos, own_faults=lambda *_: {}, model=fleets.roce):
+        self.clos, self.own_faults, self.chance = clos, own_faults, random.Random(clos.seed)
+        leaves = {port.host: port.leaf for port in clos.ports}
+        super().__init__(
+            self.over_the_spines,
+            tuple(leaves),
+            model,
+            lambda host: {"railwright_leaves": {"all": leaves[host]}},
+        )
+
+    def over_the_spines(self, *ends):
+        near, far = (self.clos.leaf_of(Port(*end, 0)) for end in ends)
+        loss = max(self.clos.loss(near, self.chance.randrange(self.clos.uplinks), far) for _ in range(4))
+        return self.own_faults(*ends) or (DEAD if loss == 1 else LOSSY if loss else {})
+
+    def flows(self, host, order):
+        link = order["peers"][0]["link"]
+        peer = next(other for other in self.hosts if other != host and link in self.links[other])
+        ends = Port(host, order["arguments"]["port"], 0), Port(peer, self.links[peer][link], 0)
+        return [Flow(*ends, label) for label in order["arguments"]["labels"]]
+
+    def probe_bursts(self, host, order):
+        return {**PASS, "arrived": [self.clos.arrived(flow) for flow in self.flows(host, order)]}
+
+    def probe_traces(self, host, order):
+        traces = map(self.clos.trace, self.flows(host, order))
+        return {
+            **PASS,
+            "traces": [{name: getattr(trace, name) for name in trace._fields[1:4]} for trace in traces],
+        }
+
+
+def small_clos(**changes):
+    return Clos(2, 4, 2, **changes)
+
+
+def bad_link(loss):
+    return {(1, 3, way): loss for way in ("up", "down")}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("loss", "said"), [(1, "drops every packet"), (0.03, "loses packets")])
+def test_fabric_spine_link_fault(tmp_path, loss, said, seed):
+    site = RoutedSite(small_clos(losses=bad_link(loss), answers_from="loopback", seed=seed))
+    report = site.validate(tmp_path)
+    assert named(report, ALL) == [("fabric.spine_link", "fail", None, "leaf1 - 10.255.3.1")]
+    finding = only(report)
+    assert said in finding["summary"]
+    assert finding["evidence"]["failed_pairs"], "the bandwidth samples that crossed it are listed"
+    assert diagnosed(site.run.path)["findings"] == report["findings"]
+
+
+def test_fabric_spine_link_look_alike(tmp_path):
+    """A port that loses packets does so on every label."""
+    bad = "gpu3", "mlx5_1"
+    report = RoutedSite(Clos(2, 4, 3, losses={"/".join(bad): 0.03}), on(bad, **LOSSY)).validate(tmp_path)
+    assert named(report, ALL) == [("fabric.loss", "fail", *bad)]
+
+
+def test_healthy_spines_pass_in_one_wave_that_stores_no_burst(tmp_path):
+    site = RoutedSite(small_clos(background_loss=0))
+    report = site.validate(tmp_path)
+    assert (report["findings"], report["passes"]["fabric.spine_link"]) == ([], 2)
+    assert not any("bursts" in way for way in SWEEP.read(site.run)["ways"])
+    assert {order["probe"] for order in site.orders["gpu1"]} & {"bursts", "traces"} == {"bursts"}
+
+
+def test_a_bad_port_is_named_beside_a_bad_link(tmp_path):
+    bad = "gpu5", "mlx5_2"
+    clos = Clos(2, 4, 4, losses=bad_link(1), answers_from="loopback")
+    assert sorted(named(RoutedSite(clos, on(bad, gbps=100)).validate(tmp_path), ALL), key=str) == [
+        ("fabric.bandwidth", "fail", *bad),
+        ("fabric.spine_link", "fail", None, "leaf1 - 10.255.3.1"),
+    ]
+
+
+def test_with_no_traceroute_the_leaf_is_named_with_the_flows_that_fail(tmp_path):
+    finding = only(RoutedSite(Clos(3, 4, 2, losses=bad_link(1), answers_from="")).validate(tmp_path))
+    assert (finding["status"], finding["part"]["kind"], finding["part"]["name"]) == ("fail", "leaf", "leaf1")
+    flow = finding["evidence"]["flows"][0]
+    assert flow["udp_source_port"] == 49152 + flow["flow_label"]
+    assert f"from UDP port {flow['udp_source_port']}" in finding["summary"]
+
+
+def test_under_spraying_the_report_says_what_could_not_be_told(tmp_path):
+    report = RoutedSite(Clos(3, 4, 2, losses=bad_link(0.1), sprays=True)).validate(tmp_path)
+    (finding,) = (each for each in report["findings"] if each["check"] == "fabric.spine_link")
+    assert (finding["part"]["name"], "cannot be told" in finding["summary"]) == ("leaf1", True)
+    assert report["verdict"] == "fail"
+
+
+@pytest.mark.parametrize("wave", [1, 2])
+def test_a_sweep_or_a_retest_without_a_result_is_no_pass(tmp_path, wave):
+    class Interrupted(RoutedSite):
+        def probe_bursts(self, host, order):
+            labels = order["arguments"]["labels"]
+            is_retest = len(labels) > len(set(labels))
+            if wave == 1 or is_retest:
+                return outcome("unknown", "out_of_time", "time was over")
+            return {**PASS, "arrived": [7, *[32] * len(labels[1:])]}
+
+    assert named(Interrupted(small_clos()).validate(tmp_path), ALL) == [
+        ("fabric.spine_link", "unknown", None, "gpu[1-4]")
+    ]
+
+
+def test_the_sweep_can_be_left_out(tmp_path):
+    report = RoutedSite(small_clos()).validate(tmp_path, sweep_flows=0)
+    assert "fabric.spine_link" not in report["passes"]
+
+
+def test_on_infiniband_the_routes_of_the_failing_pairs_name_the_cable(tmp_path):
+    class OnInfiniband(RoutedSite):
+        def cables(self, source, target):
+            """Each destination has its spine."""
+            leaves = [self.clos.leaf_of(Port(host, "", 0)) for host, _ in (source, target)]
+            return [f"leaf{leaf} - spine{int(target[0][3:]) % 2}" for leaf in leaves if len(set(leaves)) > 1]
+
+        def is_dead_route(self, source, target):
+            return source[1] == "mlx5_0" and "leaf1 - spine0" in self.cables(source, target)
+
+        def over_the_spines(self, *ends):
+            return DEAD if self.is_dead_route(*ends) or self.is_dead_route(*ends[::-1]) else {}
+
+        def probe_measurement(self, host, order):
+            return {**super().probe_measurement(host, order), "pkey": "0xffff"}
+
+        def ends(self, host, order):
+            return [[port[:2] for port in flow.pair] for flow in self.flows(host, order)]
+
+        def probe_bursts(self, host, order):
+            assert set(order["arguments"]["labels"]) <= {0}
+            return {
+                **PASS,
+                "arrived": [0 if self.is_dead_route(*ends) else 32 for ends in self.ends(host, order)],
+            }
+
+        def probe_traces(self, host, order):
+            return {**PASS, "traces": [{"cables": self.cables(*ends)} for ends in self.ends(host, order)]}
+
+    report = OnInfiniband(Clos(3, 2, 3)).validate(tmp_path)
+    assert named(report, ALL) == [("fabric.spine_link", "fail", None, "leaf1 - spine0")]
