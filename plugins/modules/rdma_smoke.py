@@ -7,8 +7,7 @@ short_description: Prove and measure RDMA ports by moving bytes through them and
 description:
   - Tests each active port against itself, but for those that manage NVSwitches, and measures each rail's
     bandwidth to itself. The C(validate) role runs the tests between hosts.
-  - Makes reliable connections through pyverbs, on InfiniBand and RoCE.
-  - Where pyverbs is missing the status is V(unknown), and perftest measures if it is installed.
+  - Makes reliable connections on InfiniBand and RoCE, through pyverbs or else directly through libibverbs.
 options:
   step:
     description: What to do.
@@ -50,7 +49,7 @@ status:
   returned: success
   type: str
 cause:
-  description: Why it is no pass, as a fixed word such as V(no_pyverbs), V(wrong_bytes) or V(busy).
+  description: Why it is no pass, as a fixed word such as V(no_libibverbs), V(wrong_bytes) or V(busy).
   returned: success
   type: str
 detail:

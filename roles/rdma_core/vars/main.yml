@@ -44,7 +44,7 @@ _rdma_core_needs_modules: "{{ not (_rdma_core_is_only_planned and rdma_core_stac
 _rdma_core_optional: >-
   {{ dict((_rdma_core_node.kernel_metapackages if _rdma_core_needs_modules else [])
           | product(['The next kernel will lack the RDMA modules.']))
-     | combine({'python3-pyverbs': 'Validation needs it for most RDMA tests.'}
+     | combine({'python3-pyverbs': 'Validation then calls libibverbs directly.'}
                if _rdma_core_is_vendors and not _rdma_core_is_only_planned and 'python3-pyverbs' in rdma_core_packages else {}) }}
 _rdma_core_mirror: "{{ rdma_core_doca_repository | railwright.cluster.split_login }}"
 _rdma_core_key: "{{ rdma_core_doca_key_url | railwright.cluster.split_login }}"

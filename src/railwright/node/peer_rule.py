@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# NCCL listens on a port that the kernel picks. The control port and perftest's lie in this range too.
+# NCCL listens on a port that the kernel picks. The control port and ucx_perftest's lie in this range too.
 HIGH_PORTS = 1024, 65535
 # An adapter's RoCE goes past the host's firewall, but Soft-RoCE's does not.
 ROCE_PORT = 4791

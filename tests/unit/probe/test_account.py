@@ -103,7 +103,7 @@ def test_a_user_that_does_not_exist_is_unknown_and_its_peer_does_not_fail(monkey
 
     def end(connect, user):
         channel = Channel(connect())
-        ucx = Ucx(NODE, user).on_rail(channel, None, {})
+        ucx = Ucx(NODE, user, {}).on_rail(channel, None, {})
         return [ucx, bootstrap.connect(channel, NODE, user)]
 
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -96,7 +96,7 @@ def port_pair(host: Host, arguments: OnPort, peers: Sequence[Channel]) -> PortPa
         result["path"] = rdma_cm.prove(channel, host.snapshot, port)
         is_sound = result["status"] == Status.PASS and result["path"]["status"] != Status.FAIL
         if all(channel.both(is_sound and _tests_ucx(host), STEP_SECONDS)):
-            result["ucx"] = Ucx(host.snapshot, host.settings["user"]).on_rail(channel, port, result)
+            result["ucx"] = _ucx(host).on_rail(channel, port, result)
     except Exception as error:
         if "path" in result:
             result["ucx"] = as_a(UcxResult, _broken_off(error))
@@ -117,7 +117,7 @@ def host_pair(host: Host, arguments: OnRails, peers: Sequence[Channel]) -> HostP
     proven = {on["port"] for on, found in earlier if "ucx" in found and found["ucx"]["status"] == Status.PASS}
     if not all(channel.both(proven.issuperset(arguments["ports"]), STEP_SECONDS)):
         return {**result, **skipped(Cause.UNPROVEN, "UCX has not passed on each rail by itself")}
-    ports, ucx = [live_port(host, name) for name in arguments["ports"]], Ucx(node, user)
+    ports, ucx = [live_port(host, name) for name in arguments["ports"]], _ucx(host)
     is_at_the_job = False
     try:
         if len(ports) > 1:
@@ -130,6 +130,10 @@ def host_pair(host: Host, arguments: OnRails, peers: Sequence[Channel]) -> HostP
     except Exception as error:
         result["job" if is_at_the_job else "all_rails"] = as_a(UcxResult, _broken_off(error))
     return result
+
+
+def _ucx(host: Host) -> Ucx:
+    return Ucx(host.snapshot, host.settings["user"], host.settings["traffic"])
 
 
 def _tests_ucx(host: Host) -> bool:

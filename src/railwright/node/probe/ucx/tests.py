@@ -11,7 +11,9 @@ from ...results import Cause, Outcome, as_a, failed, passed, skipped, unknown
 from ...topology.shape import Topology
 from ...topology.ucx import ucx_settings
 from ...worker.channel import Channel
+from ...worker.settings import TrafficSettings
 from ..rdma import traffic
+from ..rdma.qos import qos_of
 from ..rdma.results import UcxResult, WriteResult
 from ..runtime.account import Account, NoUser, job_account
 from ..runtime.login_environment import job_environment
@@ -56,8 +58,8 @@ def _partition(written: Sequence[WriteResult]) -> dict[str, str]:
 class Ucx:
     """The UCX tests. The peer calls the same method at the same time."""
 
-    def __init__(self, node: Snapshot, user: str = "") -> None:
-        self._node, self._job = node, dict[str, str]()
+    def __init__(self, node: Snapshot, user: str, settings: TrafficSettings) -> None:
+        self._node, self._settings, self._job = node, settings, dict[str, str]()
         self._account: Optional[Account] = None
         self._why_not: Optional[Outcome] = None  # the outcome of a host that cannot run UCX
         try:
@@ -114,6 +116,8 @@ class Ucx:
 
     def _forced(self, ports: Sequence[RdmaPort], among: Sequence[RdmaPort]) -> dict[str, str]:
         """Return an environment that overrides each setting of ucx.conf that could keep UCX off the ports."""
+        qos = qos_of(self._node, ports[0], self._settings)
+        classes = {"UCX_IB_TRAFFIC_CLASS": qos.traffic_class, "UCX_IB_SL": qos.service_level}
         return {
             **{name: value for name, value in self._job.items() if not name.startswith("UCX_")},
             "UCX_IB_ROCE_LOCAL_SUBNET": "n",
@@ -124,6 +128,7 @@ class Ucx:
             "UCX_RNDV_THRESH": "auto",
             "UCX_IB_GID_INDEX": "auto",
             "UCX_TLS": "rc",
+            **{name: str(value) for name, value in classes.items() if value},
         }
 
     def _offers(self, channel: Channel, environment: Mapping[str, str]) -> tuple[Offer, Offer]:
