@@ -152,7 +152,7 @@ class Endpoint:
 
     def expose(self, address: int, size: int) -> Region:
         """Register other memory, such as a GPU's."""
-        return self._device.register(address, size, binding.FULL_ACCESS | binding.IBV_ACCESS_RELAXED_ORDERING)
+        return self._device.register(address, size, binding.GPU_MEMORY_ACCESS)
 
     def expose_dma_buf(self, descriptor: int, address: int, size: int) -> Region:
         return self._device.register_dma_buf(descriptor, address, size)
@@ -206,10 +206,16 @@ class Endpoint:
             times.append(time.perf_counter() - posted)
         return 1e6 * statistics.median(times)
 
-    def stream_gbps(self, seconds: float, source: Optional[Region] = None) -> float:
-        """Keep every queue pair writing the first message of `source`, or of the outbox. Return the rate."""
+    def stream_gbps(
+        self, seconds: float, source: Optional[Region] = None, target: Sequence[int] = ()
+    ) -> float:
+        """Keep every queue pair writing one message, and return the rate.
+
+        `source` takes the place of the outbox, and the buffer `target` that of the peer's inbox.
+        """
         load = self._load
-        batch = [self._request(binding.IBV_WR_RDMA_WRITE, range(load.message_bytes), source)] * load.batch
+        write = self._request(binding.IBV_WR_RDMA_WRITE, range(load.message_bytes), source, target)
+        batch = [write] * load.batch
         posts = [pair.prepare(batch, index) for index, pair in enumerate(self._pairs)]
         began, posted, completed = time.monotonic(), len(posts) * load.in_flight, 0
         for post in posts * load.in_flight:
@@ -242,6 +248,8 @@ class Endpoint:
                 raise TransferError(f"{why} (completion status {int(status)})")
         return completions
 
-    def _request(self, opcode: int, span: range, source: Optional[Region] = None) -> Request:
-        own, (key, address) = source or self._outbox, self._peer["inbox"]
+    def _request(
+        self, opcode: int, span: range, source: Optional[Region] = None, target: Sequence[int] = ()
+    ) -> Request:
+        own, (key, address) = source or self._outbox, target or self._peer["inbox"]
         return Request(opcode, own.address + span.start, len(span), own.local_key, address + span.start, key)

@@ -71,7 +71,7 @@ class _Device:
 
     def register_dma_buf(self, descriptor: int, address: int, size: int) -> Region:
         region = abi.call(
-            "ibv_reg_dmabuf_mr", self._domain, 0, size, address, descriptor, binding.FULL_ACCESS
+            "ibv_reg_dmabuf_mr", self._domain, 0, size, address, descriptor, binding.GPU_MEMORY_ACCESS
         )
         return Region(address, region.contents.lkey, region.contents.rkey)
 

@@ -60,7 +60,9 @@ class _Device:
         """pyverbs hides its domain's pointer, so the domain is imported anew."""
         context = abi.call("ibv_import_device", os.dup(self._context.cmd_fd))
         domain = abi.call("ibv_import_pd", context, self._domain.handle)
-        region = abi.call("ibv_reg_dmabuf_mr", domain, 0, size, address, descriptor, binding.FULL_ACCESS)
+        region = abi.call(
+            "ibv_reg_dmabuf_mr", domain, 0, size, address, descriptor, binding.GPU_MEMORY_ACCESS
+        )
         return Region(address, region.contents.lkey, region.contents.rkey)
 
     def queue_pair(self, depth: int) -> binding.QueuePair:
