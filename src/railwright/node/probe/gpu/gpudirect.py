@@ -12,6 +12,7 @@ from ..rdma import connection
 from ..rdma.endpoint import Endpoint, TransferError, as_buffer, open_endpoint, why_no_endpoint
 from ..rdma.smoke import PAYLOAD_BYTES
 from ..runtime.crash import crash_of
+from ..verbs.binding import Region
 from . import cuda_driver, cuda_jobs
 from .cuda_driver import Card
 from .cuda_tests import compared
@@ -36,6 +37,23 @@ def on_nearest_rail(
     }
 
 
+def _whole_pages(size: int) -> int:
+    return -(-size // _PAGE_BYTES) * _PAGE_BYTES
+
+
+def allocate_pages(card: Card, size: int) -> int:
+    """Return the address of GPU memory that `register` can take."""
+    return _whole_pages(card.allocate(_whole_pages(size) + _PAGE_BYTES))
+
+
+def register(card: Card, endpoint: Endpoint, way: str, address: int, size: int) -> Region:
+    """Register GPU memory with an adapter, through "dma-buf" or "peermem"."""
+    size = _whole_pages(size)
+    if way == "dma-buf":
+        return endpoint.expose_dma_buf(card.dma_buf(address, size), address, size)
+    return endpoint.expose(address, size)
+
+
 def _test(card: Card, port: RdmaPort, pkey: Optional[int]) -> GpuResult:
     has_dma_buf = card.has(cuda_driver.CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
     if not has_dma_buf and not card.has(cuda_driver.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED):
@@ -47,15 +65,11 @@ def _test(card: Card, port: RdmaPort, pkey: Optional[int]) -> GpuResult:
         # rdma.loopback judges the port.
         detail = f"GPUDirect was not tested, since {port.name} cannot connect to itself: {error}"
         return as_a(GpuResult, crash_of(error) or unknown(Cause.NO_LOOPBACK, detail))
-    address = -(-card.allocate(PAYLOAD_BYTES + _PAGE_BYTES) // _PAGE_BYTES) * _PAGE_BYTES
-    ways = {
-        "dma-buf": lambda: far.expose_dma_buf(card.dma_buf(address, PAYLOAD_BYTES), address, PAYLOAD_BYTES),
-        "peermem": lambda: far.expose(address, PAYLOAD_BYTES),
-    }
+    address = allocate_pages(card, PAYLOAD_BYTES)
     refusals = [] if has_dma_buf else ["dma-buf: the GPU's driver does not offer it"]
-    for way in list(ways)[not has_dma_buf :]:
+    for way in ("dma-buf", "peermem")[not has_dma_buf :]:
         try:
-            buffer = as_buffer(ways[way]())
+            buffer = as_buffer(register(card, far, way, address, PAYLOAD_BYTES))
         except Exception as error:
             if crash_of(error):
                 raise
