@@ -1,0 +1,1 @@
+"""The bandwidth from GPU memory to GPU memory between hosts."""
