@@ -200,6 +200,9 @@ class Site:
     def probe_bursts(self, host, order):
         return {**PASS, "arrived": [BURST_PACKETS] * len(order["arguments"]["labels"])}
 
+    def probe_gpu_measurement(self, *_):
+        return {**PASS, "gbps": 380, "control_gbps": 385}
+
     def probe_soak(self, host, order):
         self._soaks[host] = order["arguments"]["waves"]
         return PASS

@@ -11,6 +11,7 @@ _LIST = (
     "rdma.test:LOOPBACK",
     "survey.test:SURVEY",
     "rdma.test:FABRIC",
+    "gpudirect.test:GPUDIRECT",
     "sweep.test:SWEEP_TEST",
     "survey.test:SWITCH_COUNTERS",
     "nccl.test:JOB",

@@ -30,6 +30,15 @@ class GpuFigures(TypedDict):
     gpudirect: dict[str, int]
 
 
+class GpuMemoryFigures(TypedDict):
+    """The bandwidth between hosts' GPUs. A GPU's is its best sample in its slower direction."""
+
+    gpus: int
+    least_gbps: float
+    median_gbps: float
+    most_gbps: float
+
+
 class NcclChoices(TypedDict):
     """What NCCL would choose, with the hosts that agree on it. `devices` has each port's GID index."""
 
@@ -63,6 +72,7 @@ class Figures(TypedDict, total=False):
 
     measured: list[RailFigures]
     gpu_tests: list[GpuFigures]
+    gpu_memory: list[GpuMemoryFigures]
     nccl: list[NcclChoices]
     job: list[JobFigures]
     soak: list[SoakCurve]

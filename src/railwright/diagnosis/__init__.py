@@ -69,7 +69,7 @@ def conclude(reading: Reading, baseline: Mapping[str, Known] | None, waivers: It
     _add_baseline(report, reading, judged, baseline)
     report.measured, report.gpu_tests = reading.figures("measured"), reading.figures("gpu_tests")
     report.nccl, report.job = reading.figures("nccl"), reading.figures("job")
-    report.soak = reading.figures("soak")
+    report.soak, report.gpu_memory = reading.figures("soak"), reading.figures("gpu_memory")
     report.waivers = reading.waivers.to_json(report.hosts)
     return report
 

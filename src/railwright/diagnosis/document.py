@@ -5,7 +5,14 @@ A key is required only if every release of this format has written the key.
 
 from typing import Annotated, NotRequired, TypedDict
 
-from railwright.active.figures import GpuFigures, JobFigures, NcclChoices, RailFigures, SoakCurve
+from railwright.active.figures import (
+    GpuFigures,
+    GpuMemoryFigures,
+    JobFigures,
+    NcclChoices,
+    RailFigures,
+    SoakCurve,
+)
 from railwright.cabling.model import CablingFigures
 from railwright.fleet.waivers import WaiverUse
 from railwright.node.checks.finding import WORST_FIRST, FindingJson, PartJson
@@ -76,6 +83,7 @@ class ReportJson(TypedDict):
     inferred_rails: list[InferredRails]
     measured: list[RailFigures]
     gpu_tests: NotRequired[list[GpuFigures]]
+    gpu_memory: NotRequired[list[GpuMemoryFigures]]
     nccl: NotRequired[list[NcclChoices]]
     job: NotRequired[list[JobFigures]]
     soak: NotRequired[list[SoakCurve]]

@@ -11,6 +11,7 @@ from railwright.store.run import reaches
 # A run of the right level holds these only where it is asked to.
 _OPTIONAL = (
     "cuda.dcgm",
+    "cuda.gpudirect_bandwidth",
     "cuda.site",
     "ucx.rail",
     "ucx.all_rails",

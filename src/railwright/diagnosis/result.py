@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, cast
 
-from railwright.active.figures import GpuFigures, JobFigures, NcclChoices, RailFigures, SoakCurve
+from railwright.active.figures import (
+    GpuFigures,
+    GpuMemoryFigures,
+    JobFigures,
+    NcclChoices,
+    RailFigures,
+    SoakCurve,
+)
 from railwright.active.protocol import Bandwidth
 from railwright.cabling.model import CablingFigures
 from railwright.diagnosis.document import PART_KINDS as PART_KINDS
@@ -67,6 +74,7 @@ class Report(Tally):
         self.inferred_rails: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         self.measured: list[RailFigures] = []
         self.gpu_tests: list[GpuFigures] = []
+        self.gpu_memory: list[GpuMemoryFigures] = []
         self.nccl: list[NcclChoices] = []
         self.job: list[JobFigures] = []
         self.soak: list[SoakCurve] = []
@@ -142,6 +150,7 @@ class Report(Tally):
             ],
             "measured": self.measured,
             "gpu_tests": self.gpu_tests,
+            "gpu_memory": self.gpu_memory,
             "nccl": self.nccl,
             "job": self.job,
             "soak": self.soak,

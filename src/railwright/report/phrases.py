@@ -183,6 +183,9 @@ def notes(report: ReportJson) -> Iterator[str]:
         tools = " and ".join(sorted({tool for rail in rails for tool in rail["tools"]}))
         total = sum(rail["ports"] for rail in rails)
         yield f"Measured with {tools}: {total} ports, at {least:.3g} to {most:.3g} Gb/s"
+    for gpus in report.get("gpu_memory", ()):
+        speeds = f"{gpus['least_gbps']:.3g} to {gpus['most_gbps']:.3g} Gb/s"
+        yield f"Measured from GPU memory: {plural(gpus['gpus'], 'GPU')}, at {speeds}"
     if seen := report.get("cabling"):
         counts = (f"{name.replace('_', ' ')} {count}" for name, count in seen.items() if count)
         yield f"Cabling: {', '.join(counts)}"

@@ -29,6 +29,7 @@ ELSEWHERE = {
     "provision.reboot",
     "test_gpu_tests.py": "cuda.pcie cuda.bandwidth cuda.peer cuda.gpudirect cuda.dcgm cuda.site cuda.flaky "
     "cuda.tier",
+    "test_gpu_memory.py": "cuda.gpudirect_bandwidth",
     "test_proofs.py": "rdma.path ucx.rail ucx.all_rails ucx.job",
     "test_fabric.py": "fabric.bandwidth fabric.mtu fabric.loss fabric.loopback fabric.latency "
     "fabric.cross_rail fabric.leaves fabric.control",

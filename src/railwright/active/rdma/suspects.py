@@ -44,8 +44,10 @@ def causes_across_hosts(
 
     found = {}
     for finding in (found for found in findings if found.status != "skip" and not found.host):
-        ends = finding.evidence.get("suspects", ())
-        causes = (causes_on(end["host"]).cause_of(finding, [Part("nic", end["port"])]) for end in ends)
+        ends = [(end["host"], Part("nic", end["port"])) for end in finding.evidence.get("suspects", ())]
+        gpus = finding.evidence.get("suspect_gpus", ())
+        ends += [(gpu["host"], Part("gpu", gpu["pci"], gpu["pci"])) for gpu in gpus]
+        causes = (causes_on(host).cause_of(finding, [part]) for host, part in ends)
         if cause := next(filter(None, causes), None):
             found[id(finding)] = cause
     return found

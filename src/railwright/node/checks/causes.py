@@ -15,6 +15,7 @@ _UCX_OF_HOSTS = {"ucx.all_rails", "ucx.job"}
 _UCX = {"ucx.rail", *_UCX_OF_HOSTS}
 _SETTINGS = ("settings.devices", "settings.socket", "settings.traffic_class", "settings.transport")
 _ON_A_GPU = {"cuda.smoke", "cuda.pcie", "cuda.bandwidth", "cuda.peer", "cuda.gpudirect", "cuda.dcgm"}
+_GPU_MEMORY = "cuda.gpudirect_bandwidth"
 _NVLINK = {"gpu.nvlink", "gpu.nvlink_fabric"}
 _GPU_STATE = {"gpu.ecc", "gpu.remap", "gpu.retired_pages", "gpu.recovery", "gpu.throttle", *_NVLINK}
 _BAD_LINK = ("rdma.link", "fabric.bandwidth", "fabric.loss", "fabric.mtu")
@@ -27,9 +28,11 @@ _ON_THE_PART = {
     "pcie.responds": {"gpu.listed", "gpu.xid", *_PCIE, *_PORT_DOWN, *_PORT_COUNTERS, *_ON_A_GPU},
     "port.link_layer": {"port.rate", "port.names", "pcie.model", "fleet.drift", *_PORT_DOWN, *_ROCE_SETUP},
     "pcie.driver": {"rdma.adapter", "fleet.drift", "cuda.smoke"},
-    "pcie.width": {"pcie.speed", "fabric.loopback", "fabric.bandwidth", "cuda.pcie"},
-    "pcie.speed": {"fabric.loopback", "fabric.bandwidth", "cuda.pcie"},
-    "pcie.acs": {"cuda.gpudirect"},
+    "pcie.width": {"pcie.speed", "fabric.loopback", "fabric.bandwidth", "cuda.pcie", _GPU_MEMORY},
+    "pcie.speed": {"fabric.loopback", "fabric.bandwidth", "cuda.pcie", _GPU_MEMORY},
+    "pcie.acs": {"cuda.gpudirect", _GPU_MEMORY},
+    "pcie.iommu": {_GPU_MEMORY},
+    "cuda.pcie": {_GPU_MEMORY},
     "gpu.listed": _ON_A_GPU,
     "gpu.xid": {"gpu.listed", "gpu.recovery"},
     "gpu.remap": {"gpu.ecc", "gpu.recovery"},
@@ -60,7 +63,7 @@ _ON_THE_PART = {
     "host.device_nodes": {"rdma.loopback", "fabric.loopback"},
     "settings.gid": {"roce.gid", "settings.drift"},
     **{check: {"settings.drift"} for check in _SETTINGS},
-    **{check: {"rdma.path", "ucx.rail"} for check in _BAD_LINK},
+    **{check: {"rdma.path", "ucx.rail", _GPU_MEMORY} for check in _BAD_LINK},
 }
 _GPU_MODULES = ("nvidia", "amdgpu")
 _LOST_ADAPTER = {"nic.count", "rail.present", "rdma.device", "settings.devices", "port.names"}
@@ -105,7 +108,7 @@ _LOSSES = ("gpu.missing", "nic.missing", "pcie.missing", "pcie.responds", "pcie.
 _AFTER_A_LOSS = {"nic": _LOST_ADAPTER, "gpu": {"gpu.count"}, "nvswitch": _NVLINK}
 _LOST_CARDS = ("nic.missing", "rail.present")
 _SLOW_LINKS = ("pcie.width", "pcie.speed", "port.rate", "cabling.rate")
-_MEASURED = ("fabric.loopback", "fabric.bandwidth", "cuda.pcie")
+_MEASURED = ("fabric.loopback", "fabric.bandwidth", "cuda.pcie", _GPU_MEMORY)
 # By cause and symptom: the evidence key and pattern that a symptom must match to follow from the cause.
 _NO_RDMA_CM = "cause", "no_connection|no_rdma_cm"
 _ONLY_WITH = {
