@@ -88,7 +88,8 @@ def _named_keys(finding: Finding, host: str) -> set[str]:
     """Return the keys of the host's parts that a finding is about, and "" where it is about the host."""
     if finding.host is None:
         ports = {end["port"] for end in finding.evidence.get("suspects", ()) if end["host"] == host}
-        return ports or {""}
+        gpus = {gpu["pci"] for gpu in finding.evidence.get("suspect_gpus", ()) if gpu["host"] == host}
+        return ports or gpus or {""}
     parts = finding.faulty_parts()
     return {""} if finding.part.kind == "host" else {key for part in parts for key in _keys(part)}
 
