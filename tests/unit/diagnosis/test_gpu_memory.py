@@ -193,7 +193,8 @@ def test_gpus_that_share_an_adapter_take_turns(tmp_path):
 
 def test_two_hosts_give_both_ends(tmp_path):
     site = GpuSite(on(("gpu2", 1), "sending", gbps=120), hosts=HOSTS[:2])
-    finding = only(site.validate(tmp_path))
+    finding = only(report := site.validate(tmp_path))
+    assert report["coverage"]["gpus"]["proven"] == 6
     pci = site.snapshot("gpu1").gpus[1].pci
     assert (finding["host"], finding["part"]["name"]) == (None, f"gpu1/{pci} - gpu2/{pci}")
     assert finding["evidence"]["certain"] is False

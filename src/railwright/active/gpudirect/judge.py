@@ -16,6 +16,7 @@ from railwright.active.gpudirect.evidence import (
 from railwright.active.gpudirect.stored import GPU_PATHS, GpuPath, Sample, samples_in
 from railwright.active.outcomes import cut_short, problem_of
 from railwright.active.protocol import Judge, TestedHost
+from railwright.hostranges import fold
 from railwright.node.checks.core import Check, Problem, against
 from railwright.node.checks.finding import DRAIN, Finding, Part, as_one, pci_part, port_part
 from railwright.node.results import Cause
@@ -30,7 +31,7 @@ GPU_MEMORY = Check(
     "Jobs send from GPU memory, and the way there can be slow while the port is fast from host memory. Each "
     "direction must reach 87% of the median of like paths. Below a PCIe switch on bare metal it must also "
     "reach 80% of the port's speed from host memory, or 56% of the narrowest PCIe link if that is less.",
-    f"Drain the node, and see to the way between {{part}} and its adapter: {_CAUSES}.",
+    f"Drain the node, and see to the way between the GPU and its adapter: {_CAUSES}.",
     (DRAIN,),
     commands=("nvidia-smi topo -m", "lspci -vvv -s {pci}"),
 )
@@ -229,7 +230,7 @@ def _common_cause(paths: Sequence[GpuPath], evidence: Evidence) -> Finding:
     floor = statistics.median_low(map(hardware_floor, paths))
     host_gbps, hosts = statistics.median_low(path.host_gbps for path in paths), _hosts(paths)
     summary = (
-        f"{len(paths)} GPUs on {len(hosts)} hosts are slow alike from GPU memory: {gbps:.3g} Gb/s, under the "
+        f"{len(paths)} GPUs on {fold(hosts)} are slow alike from GPU memory: {gbps:.3g} Gb/s, under the "
         f"threshold of {floor:.3g}, while their ports carry {host_gbps:.3g} Gb/s from host memory"
     )
     found = against(gbps, round(floor, 1), "hardware", fault="slow", host_memory_gbps=host_gbps, hosts=hosts)
