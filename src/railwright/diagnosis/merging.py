@@ -18,6 +18,7 @@ _OPTIONAL = (
     "ucx.job",
     "rdma.path",
     "fabric.cross_rail",
+    "fabric.spine_link",
 )
 
 

@@ -27,7 +27,7 @@ OWN_NAMES = (
     *("snapshots", "results", "surveys", "waves", "job", "soak"),
     "tracebacks.txt",
     *(f"report.{suffix}" for suffix in ("json", "html", "txt", "xml", "prom", "csv")),
-    *(f"{name}.json" for name in ("baseline", "waivers", "fabric", "gpudirect", "job", "soak")),
+    *(f"{name}.json" for name in ("baseline", "waivers", "fabric", "gpudirect", "job", "soak", "sweep")),
 )
 
 

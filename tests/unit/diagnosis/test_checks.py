@@ -30,6 +30,7 @@ ELSEWHERE = {
     "test_gpu_tests.py": "cuda.pcie cuda.bandwidth cuda.peer cuda.gpudirect cuda.dcgm cuda.site cuda.flaky "
     "cuda.tier",
     "test_gpu_memory.py": "cuda.gpudirect_bandwidth",
+    "test_sweep.py": "fabric.spine_link",
     "test_proofs.py": "rdma.path ucx.rail ucx.all_rails ucx.job",
     "test_fabric.py": "fabric.bandwidth fabric.mtu fabric.loss fabric.loopback fabric.latency "
     "fabric.cross_rail fabric.leaves fabric.control",

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from railwright.active.sweep.stored import SWEEP
+from railwright.diagnosis import diagnose
 from railwright.fabric import Flow, Port
 from support import fleets
 from support.fleets import diagnosed, named, only
@@ -124,6 +125,16 @@ def test_a_sweep_or_a_retest_without_a_result_is_no_pass(tmp_path, wave):
     assert named(Interrupted(small_clos()).validate(tmp_path), ALL) == [
         ("fabric.spine_link", "unknown", None, "gpu[1-4]")
     ]
+
+
+@pytest.mark.parametrize(("flows", "stands"), [(0, True), (512, False)])
+def test_a_bad_link_stands_until_a_later_run_has_swept_again(tmp_path, flows, stands):
+    sites = RoutedSite(small_clos(losses=bad_link(1))), RoutedSite(small_clos())
+    for day, (site, options) in enumerate(zip(sites, ({}, {"sweep_flows": flows}), strict=True), 1):
+        site.validate(tmp_path / str(day), **options)
+        site.run.amend(started=f"2030-01-0{day}T00:00:00Z")
+    merged = diagnose([site.run.path for site in sites])
+    assert [finding.check for finding in merged.findings if finding.status == "fail"] == ["fabric.spine_link"] * stands
 
 
 def test_the_sweep_can_be_left_out(tmp_path):

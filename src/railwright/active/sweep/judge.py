@@ -100,6 +100,7 @@ class SweepAnalyzer:
         evidence = {
             "fault": suspect.fault,
             "certain": suspect.certain,
+            "hosts": sorted({port.host for flow in flows for port in flow.pair}),
             "leaves": list(suspect.leaves),
             "far_ends": list(suspect.far_ends),
             "cables": list(suspect.cables),
