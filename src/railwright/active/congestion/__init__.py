@@ -1,0 +1,1 @@
+"""The load tests: the uplinks of each leaf together, and incast."""

@@ -1,0 +1,1 @@
+"""The probes that load many ports at once."""
