@@ -10,6 +10,7 @@ from typing import ClassVar
 from ansible import constants, context
 from ansible.errors import AnsibleError
 
+from railwright.active.congestion.oversubscription import oversubscription_of
 from railwright.active.gpu.test import suite_of
 from railwright.active.options import RunOptions
 from railwright.active.rdma.settings import traffic_settings
@@ -192,6 +193,7 @@ class ActionModule(Action):
             raise InputError(f"{host}: {error}") from None
         suite_of(host, checked)
         traffic_settings(host, checked)
+        oversubscription_of(host, checked)
         if not reaches(level, "fabric") and (options.load_tests or options.soak_seconds):
             raise InputError(
                 f"All pairs, the load tests and a soak run between hosts, which the level {level} leaves out."

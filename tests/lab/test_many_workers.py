@@ -42,7 +42,12 @@ def test_all_pairs_takes_its_later_waves(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with SshHosts(tmp_path, 6) as hosts:
         done = hosts.railwright("validate", "--all-pairs", "-e", "railwright_probe_seconds=0.1")
-    assert (done.code, done.report["measured"][0]["samples"]) == (0, 6 * 5), done
+    assert (done.code, done.report["measured"][0]["samples"]) == (3, 6 * 5), done
+    # These hosts have no leaves, and no counters to read.
+    assert {check for check, *_ in done.named("fail", "warn", "unknown")} == {
+        "fabric.uplinks",
+        "fabric.incast",
+    }
 
 
 def test_a_soak_that_is_left_running_keeps_other_runs_away_until_it_is_stopped(tmp_path, monkeypatch):

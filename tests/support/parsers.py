@@ -13,6 +13,7 @@ from unittest import mock
 import yaml
 
 from railwright import hostranges
+from railwright.active.congestion.oversubscription import oversubscription_of
 from railwright.active.options import soak_seconds
 from railwright.active.survey.cabling import Cabling, Surveyed
 from railwright.cabling import ibnetdiscover, plan_file, slurm
@@ -33,6 +34,7 @@ from railwright.node.collect.processes import Processes
 from railwright.node.health import history
 from railwright.node.health import slurm as slurm_node
 from railwright.node.health.settings import Settings
+from railwright.node.probe.congestion.counters import parse_statistics
 from railwright.node.probe.gpu import dcgm
 from railwright.node.probe.gpu.runner import Target
 from railwright.node.probe.nccl import log as nccl_log
@@ -183,6 +185,9 @@ def expectations(text):
 
 
 parser("1h 30.5min 10s", InputError)(soak_seconds)
+parser("1.5:1", InputError)(
+    lambda text: oversubscription_of("gpu1", {"railwright_oversubscription": text}), "oversubscription"
+)
 
 
 @parser("NCCL_IB_HCA=^=mlx5_1:1,mlx5_2\nNCCL_IB_GID_INDEX=3\nNCCL_SOCKET_IFNAME==eth0,ib\nNCCL_IB_DISABLE=0")
@@ -306,6 +311,9 @@ parser(
     "# Port counters: Lid 5 port 1\nPortSelect:......1\nSymbolErrorCounter:....12\nLinkDownedCounter:..0\n",
     recordings="fabric/*/perfquery*",
 )(subnet.error_counters, "perfquery")
+parser("NIC statistics:\n     rx_prio3_pause: 12\n     rx_priority_3_xoff.nic: 0\n")(
+    parse_statistics, "ethtool"
+)
 parser(WIRING.full())(survey.switch_lids, "switch_lids")
 parser(WIRING.full())(survey.port_guids, "port_guids")
 _MODULE = {"Vendor Serial Number": "MT1", "Rx Power Current [dBm]": "-1.5,2 [-8..6]"}

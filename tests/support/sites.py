@@ -203,6 +203,13 @@ class Site:
     def probe_gpu_measurement(self, *_):
         return {**PASS, "gbps": 380, "control_gbps": 385}
 
+    def probe_uplink_load(self, host, order):
+        return {**PASS, "gbps": 380}
+
+    def probe_incast(self, host, order):
+        sent = {} if order["arguments"]["parent"] is None else {"gbps": 128}
+        return {**PASS, **sent, "counts": [0, 40, 900, 300, 0], "settings": [3, True, True]}
+
     def probe_soak(self, host, order):
         self._soaks[host] = order["arguments"]["waves"]
         return PASS

@@ -13,6 +13,8 @@ _LIST = (
     "rdma.test:FABRIC",
     "gpudirect.test:GPUDIRECT",
     "sweep.test:SWEEP_TEST",
+    "congestion.test:UPLINKS",
+    "congestion.test:INCAST",
     "survey.test:SWITCH_COUNTERS",
     "nccl.test:JOB",
     "soak.test:SOAK",

@@ -16,6 +16,28 @@ class RailFigures(TypedDict):
     tools: list[str]
 
 
+class UplinkFigures(TypedDict):
+    """A leaf's best sums across the spine. `offered_gbps` is what its loaded ports carry one at a time."""
+
+    leaf: str
+    ports: int
+    offered_gbps: float
+    out_gbps: float
+    in_gbps: float
+
+
+class IncastFigures(TypedDict):
+    """The last incast on a leaf. A count is null where the adapters have no such counter."""
+
+    leaf: str
+    receiver: str
+    senders: int
+    gbps: float
+    resends: int | None
+    pauses: int | None
+    marks: int | None
+
+
 class Durations(TypedDict):
     count: int
     median_s: float
@@ -71,6 +93,8 @@ class Figures(TypedDict, total=False):
     """The keys of the report that the tests fill."""
 
     measured: list[RailFigures]
+    uplinks: list[UplinkFigures]
+    incast: list[IncastFigures]
     gpu_tests: list[GpuFigures]
     gpu_memory: list[GpuMemoryFigures]
     nccl: list[NcclChoices]

@@ -70,6 +70,7 @@ def conclude(reading: Reading, baseline: Mapping[str, Known] | None, waivers: It
     report.measured, report.gpu_tests = reading.figures("measured"), reading.figures("gpu_tests")
     report.nccl, report.job = reading.figures("nccl"), reading.figures("job")
     report.soak, report.gpu_memory = reading.figures("soak"), reading.figures("gpu_memory")
+    report.uplinks, report.incast = reading.figures("uplinks"), reading.figures("incast")
     report.waivers = reading.waivers.to_json(report.hosts)
     return report
 

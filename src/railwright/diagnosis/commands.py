@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from railwright.active.rdma.perftest import PerftestPair, perftest_lines
-from railwright.diagnosis.levels import is_of_a_soak, level_of
+from railwright.diagnosis.levels import is_of_a_load_test, is_of_a_soak, level_of
 from railwright.diagnosis.records import HostRecord
 from railwright.hostranges import fold
 from railwright.node.checks.finding import Finding
@@ -60,6 +60,7 @@ def _retest(finding: Finding, record: HostRecord, hosts: Sequence[str]) -> str:
     level = max(record.level or "passive", level_of(finding), key=LEVELS.index)
     options = [*(["--level", level] if level != "fabric" else []), *record.access.judging]
     options += ["--soak", "1h"] if is_of_a_soak(finding) else []
+    options += ["--load-tests"] if is_of_a_load_test(finding) else []
     options += ["--gpu-tier", tier] if (tier := finding.evidence.get("tier")) in ("slow", "nightly") else []
     return _railwright(["validate", *options], record.access, "--retest", hosts)
 

@@ -8,10 +8,12 @@ from typing import Annotated, NotRequired, TypedDict
 from railwright.active.figures import (
     GpuFigures,
     GpuMemoryFigures,
+    IncastFigures,
     JobFigures,
     NcclChoices,
     RailFigures,
     SoakCurve,
+    UplinkFigures,
 )
 from railwright.cabling.model import CablingFigures
 from railwright.fleet.waivers import WaiverUse
@@ -82,6 +84,8 @@ class ReportJson(TypedDict):
     passes: Annotated[dict[str, int], "The number of passes of each check."]
     inferred_rails: list[InferredRails]
     measured: list[RailFigures]
+    uplinks: NotRequired[list[UplinkFigures]]
+    incast: NotRequired[list[IncastFigures]]
     gpu_tests: NotRequired[list[GpuFigures]]
     gpu_memory: NotRequired[list[GpuMemoryFigures]]
     nccl: NotRequired[list[NcclChoices]]

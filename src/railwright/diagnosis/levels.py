@@ -1,6 +1,7 @@
 """The level of validation at which each check runs."""
 
 from railwright.active.catalog import TESTS
+from railwright.active.congestion.test import INCAST, UPLINKS
 from railwright.node.checks.finding import Finding
 
 # All other checks are passive.
@@ -12,6 +13,10 @@ def level_of(finding: Finding) -> str:
     if finding.evidence.get("expected_from") == "start_of_the_test" or is_of_a_soak(finding):
         return "fabric"
     return _LEVEL_OF.get(finding.check, "passive")
+
+
+def is_of_a_load_test(finding: Finding) -> bool:
+    return any(finding.check == check.id for check in (*UPLINKS.checks, *INCAST.checks))
 
 
 def is_of_a_soak(finding: Finding) -> bool:

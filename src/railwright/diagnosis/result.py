@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, cast
 from railwright.active.figures import (
     GpuFigures,
     GpuMemoryFigures,
+    IncastFigures,
     JobFigures,
     NcclChoices,
     RailFigures,
     SoakCurve,
+    UplinkFigures,
 )
 from railwright.active.protocol import Bandwidth
 from railwright.cabling.model import CablingFigures
@@ -73,6 +75,8 @@ class Report(Tally):
         self.hosts: list[str] = []
         self.inferred_rails: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         self.measured: list[RailFigures] = []
+        self.uplinks: list[UplinkFigures] = []
+        self.incast: list[IncastFigures] = []
         self.gpu_tests: list[GpuFigures] = []
         self.gpu_memory: list[GpuMemoryFigures] = []
         self.nccl: list[NcclChoices] = []
@@ -149,6 +153,8 @@ class Report(Tally):
                 for rails, hosts in sorted(self.inferred_rails.items())
             ],
             "measured": self.measured,
+            "uplinks": self.uplinks,
+            "incast": self.incast,
             "gpu_tests": self.gpu_tests,
             "gpu_memory": self.gpu_memory,
             "nccl": self.nccl,

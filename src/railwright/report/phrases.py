@@ -186,6 +186,12 @@ def notes(report: ReportJson) -> Iterator[str]:
     for gpus in report.get("gpu_memory", ()):
         speeds = f"{gpus['least_gbps']:.3g} to {gpus['most_gbps']:.3g} Gb/s"
         yield f"Measured from GPU memory: {plural(gpus['gpus'], 'GPU')}, at {speeds}"
+    if leaves := report.get("uplinks"):
+        shares = [min(leaf["out_gbps"], leaf["in_gbps"]) / leaf["offered_gbps"] for leaf in leaves]
+        yield f"Uplinks of {len(leaves)} leaves: {min(shares):.0%} to {max(shares):.0%} of their ports' speed"
+    if incasts := report.get("incast"):
+        least, most = min(leaf["gbps"] for leaf in incasts), max(leaf["gbps"] for leaf in incasts)
+        yield f"Incast to {plural(len(incasts), 'port')}: {least:.3g} to {most:.3g} Gb/s"
     if seen := report.get("cabling"):
         counts = (f"{name.replace('_', ' ')} {count}" for name, count in seen.items() if count)
         yield f"Cabling: {', '.join(counts)}"

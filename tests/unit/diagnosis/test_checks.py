@@ -34,6 +34,8 @@ ELSEWHERE = {
     "test_proofs.py": "rdma.path ucx.rail ucx.all_rails ucx.job",
     "test_fabric.py": "fabric.bandwidth fabric.mtu fabric.loss fabric.loopback fabric.latency "
     "fabric.cross_rail fabric.leaves fabric.control",
+    "test_uplinks.py": "fabric.uplinks",
+    "test_incast.py": "fabric.incast fabric.pfc fabric.ecn",
     "test_cabling.py": "cabling.leaf cabling.rate cabling.uplinks cabling.missing",
     "test_cable_plans.py": "cabling.misplaced cabling.extra",
     "test_surveys.py": "cabling.survey cabling.errors subnet.master subnet.agreement",
