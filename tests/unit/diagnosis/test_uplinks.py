@@ -127,6 +127,12 @@ def test_a_failed_write_is_not_excused_by_a_good_sum(tmp_path):
     assert named(site.validate(tmp_path), ALL) == [("fabric.uplinks", "warn", None, "leaf0 - leaf1")]
 
 
+def test_two_leaves_whose_writes_keep_failing_fail(tmp_path):
+    failure = outcome("fail", "transfer", "a write failed", gbps=0)
+    site = LoadedSite(6, unusual=lambda test, *_: failure if test == "uplinks" else {})
+    assert named(site.validate(tmp_path), ALL) == [("fabric.uplinks", "fail", None, "leaf0 - leaf1")]
+
+
 def test_without_the_flag_nothing_is_planned_or_said(tmp_path):
     report = (site := LoadedSite()).validate(tmp_path, load_tests=False)
     assert (site.groups, report["findings"], report["uplinks"], report["incast"]) == ({}, [], [], [])

@@ -24,18 +24,14 @@ UPLINKS = Check(
     "A leaf that has lost uplinks passes every test of one pair, and slows each job that spans it. With all "
     f"its ports sending across the spine, a leaf must carry {OF_PEERS:.0%} of what like leaves do, and "
     f"{OF_DESIGN:.0%} of what railwright_oversubscription allows. It only warns on InfiniBand, whose routes "
-    "can give the same sum, and where writes failed though the sum holds. It runs with --load-tests.",
+    "can give the same sum, and where writes failed in only one trial. It runs with --load-tests.",
     "See that all uplinks of {part} are up, at full speed and in its routes, and that the switches hash on "
     "the UDP source port. Other tenants' traffic lowers the sum too.",
     severity=FAILS_OR_WARNS,
 )
 
 _FABRIC = Part("fleet", "uplinks")
-_WAYS = {
-    (OUT,): "out of the leaf",
-    (IN,): "into the leaf",
-    (OUT, IN): "out of the leaf, and too little into it",
-}
+_WAYS = {OUT: "out of the leaf", IN: "into the leaf"}
 _SOURCES = {"inventory": "the declared oversubscription allows", "like_hosts": "like leaves carry"}
 _ROUTES_FIX = (
     "See with `iblinkinfo` that all uplinks of {part} are up at full speed. If they are, the subnet "
@@ -104,8 +100,10 @@ def _shortfall_findings(sums: Sums) -> Iterator[Finding]:
         gbps = _rounded(leaf.best_gbps[ways[0]])
         summary = (
             f"With {plural(leaf.fullest.ports, 'port')} sending at once, the uplinks carry {gbps:g} Gb/s "
-            f"{_WAYS[tuple(ways)]}, where {_SOURCES[threshold.source]} {_rounded(threshold.usual_gbps):g}"
+            f"{_WAYS[ways[0]]}, where {_SOURCES[threshold.source]} {_rounded(threshold.usual_gbps):g}"
         )
+        if ways[1:]:
+            summary += f". Into the leaf they carry {_rounded(leaf.best_gbps[IN]):g}"
         if failures := _failures(leaf.fullest.trial):
             summary += f". On {plural(len(failures), 'port')} {failures[0][1]}"
         if rivals:
@@ -130,13 +128,14 @@ def _failed_writes(trials: Sequence[Trial], named: frozenset[str]) -> Iterator[F
     """Congestion slows a write and does not end it, so a better trial does not excuse one that failed."""
     by_leaves: dict[tuple[str, ...], Problem] = {}
     for trial in (trial for trial in trials if trial.is_whole):
+        earlier = set(by_leaves)
         for place, detail in _failures(trial):
             source, target = trial.ports[place], trial.ports[place ^ 1]
-            if named.isdisjoint(leaves := sorted([str(source.leaf), str(target.leaf)])):
+            if named.isdisjoint(leaves := tuple(sorted([str(source.leaf), str(target.leaf)]))):
                 summary = f"Under load, from {source.name} to {target.name}, {detail}"
-                evidence = {"leaves": leaves, "hosts": sorted([source.host, target.host]), "certain": False}
+                evidence = {"leaves": list(leaves), "hosts": trial.hosts, "certain": False}
                 fix = "See the error and drop counters of the uplinks of {part}, and of the two ports."
-                by_leaves.setdefault(tuple(leaves), Problem(summary, evidence, "warn", fix))
+                by_leaves[leaves] = Problem(summary, evidence, "fail" if leaves in earlier else "warn", fix)
     return (UPLINKS.finding(None, leaves_part(leaves), problem) for leaves, problem in by_leaves.items())
 
 

@@ -14,7 +14,7 @@ from railwright.active.congestion.trials import LoadedPort, Trial
 
 OUT, IN = 0, 1
 # With half its uplinks a leaf carries 50 to 55% of either figure. Where pauses hold up whole ports, hash
-# collisions alone can bring a healthy leaf down to about 70% of its uplinks' capacity.
+# collisions alone can bring a healthy leaf down to 75% of its uplinks' capacity, and to 60% in a rare trial.
 OF_PEERS, OF_DESIGN = 0.75, 0.6
 # Loads, sizes and speeds count as alike within this ratio.
 ALIKE = 0.8
