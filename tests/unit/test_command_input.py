@@ -107,6 +107,7 @@ def test_validate_warns_on_standard_error_and_prints_only_the_document(tree, tmp
             for setting in (
                 *("control_port=0", "control_port=65536", "probe_seconds=0", "job_mib=-1"),
                 *("job_seconds='\"0\"'", "gpu_retries=False", "gpu_tier=0", "job_mib=None"),
+                "oversubscription=1:0",
             )
         ),
     ],
