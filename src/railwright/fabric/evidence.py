@@ -5,16 +5,17 @@ port. It is as fast as the slowest of them, so the best sample through a segment
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from railwright.fabric.model import Measurement, Port, PortPair
+from railwright.fabric.model import Observation, Port, PortPair
 from railwright.fabric.thresholds import SHARE_OF_MEDIAN, Thresholds
 
 SENDING, RECEIVING = "sending", "receiving"
+CERTAIN_SAMPLES = 3
 
 
 class Leaf(NamedTuple):
@@ -40,25 +41,29 @@ class _SegmentStats:
 
 
 class Evidence:
-    def __init__(self, measurements: Iterable[Measurement]) -> None:
-        measurements = list(measurements)
-        taken = [sample for sample in measurements if sample.gbps is not None]
-        self.marks = Thresholds(taken)
+    def __init__(self, observations: Iterable[Observation], marks: Thresholds | None = None) -> None:
+        measurements = list(observations)
+        self.taken = taken = [sample for sample in measurements if sample.gbps is not None]
+        self.marks = marks or Thresholds(taken)
         self.untried = Counter(port for sample in measurements if sample.gbps is None for port in sample.pair)
-        # `samples` and `passed` are keyed by source and target.
+        # `samples`, `near` and `passed` are keyed by source and target.
         self.samples: Counter[PortPair] = Counter(map(attrgetter("source", "target"), taken))
+        self.near = {(sample.source, sample.target) for sample in taken if sample.is_near}
         self.passed: set[PortPair] = set()
         self.best_gbps: dict[Segment, float] = {}
         self.proven: set[Segment] = set()
         self.members: defaultdict[Leaf, set[Port]] = defaultdict(set)
         # The failures that one segment alone can explain, that several can, and that none can.
-        self.own: defaultdict[Segment, list[Measurement]] = defaultdict(list)
-        self.shared: list[tuple[Measurement, list[Segment]]] = []
-        self.unexplained: list[Measurement] = []
-        for sample in self._score_segments(taken):
+        self.own: defaultdict[Segment, list[Observation]] = defaultdict(list)
+        self.shared: list[tuple[Observation, list[Segment]]] = []
+        self.unexplained: list[Observation] = []
+        failures = self._score_segments(taken)
+        # The directions in which each leaf's uplinks have passed, on any of the rails that it carries.
+        self._proven_switches = {(part.name, way) for part, way in self.proven if isinstance(part, Leaf)}
+        for sample in failures:
             self._attribute(sample)
 
-    def _score_segments(self, taken: list[Measurement]) -> list[Measurement]:
+    def _score_segments(self, taken: list[Observation]) -> list[Observation]:
         """Record each segment's best sample and whether the segment has passed. Return the failures.
 
         A large fleet spends its time here, so each sample looks up its two ports and nothing else.
@@ -97,7 +102,7 @@ class Evidence:
         self.proven = {segment for segment, stats in records.items() if stats.has_passed}
         return failures
 
-    def _attribute(self, sample: Measurement) -> None:
+    def _attribute(self, sample: Observation) -> None:
         gbps, threshold = sample.gbps or 0.0, self.marks.of(*sample.pair).gbps
         path = [(sample.source, SENDING), (sample.target, RECEIVING), *leaves_between(*sample.pair)]
         # A segment that has passed, and at this pair's speed, is cleared.
@@ -105,6 +110,7 @@ class Evidence:
         left = [hop for hop in path if hop not in self.proven or self.best_gbps[hop] < enough]
         if len(left) > 1:
             left = [hop for hop in left if self.best_gbps[hop] * SHARE_OF_MEDIAN <= gbps] or left
+            left = [hop for hop in left if not self.has_passed_on_a_rail(hop)] or left
             ports = [port for port, _ in left if isinstance(port, Port)]
             left = [hop for hop in left if not self._hides_behind(hop, ports, gbps)]
         if len(left) == 1:
@@ -124,9 +130,39 @@ class Evidence:
             return False
         return gbps == 0 or (leaf, SENDING if direction == RECEIVING else RECEIVING) in self.proven
 
+    def blamed(self) -> Iterator[tuple[Observation, list[Segment]]]:
+        """Yield each failure that some segments can explain, with those segments."""
+        yield from ((sample, [segment]) for segment, failures in self.own.items() for sample in failures)
+        yield from self.shared
+
+    def hosts_failing_alone(self) -> set[str]:
+        """Return the hosts whose suspect ports have kept failing while their other rails were idle."""
+        counts = Counter(
+            part.host
+            for sample, segments in self.blamed()
+            for part, _ in segments
+            if isinstance(part, Port) and not sample.shares_hosts
+        )
+        return {host for host, count in counts.items() if count >= CERTAIN_SAMPLES}
+
+    def maybe_congested_hosts(self) -> set[str]:
+        """Return the hosts whose rails fail together with near partners, and have not failed one at a time.
+
+        Such a host may be alone on an unknown leaf, where its own rails compete for the uplinks.
+        """
+        failures = (*self.unexplained, *(sample for sample, _ in self.blamed()))
+        crowded = (sample for sample in failures if sample.is_near and not sample.rules_out_congestion)
+        rails = Counter(port.host for port in {port for sample in crowded for port in sample.pair})
+        return {host for host, count in rails.items() if count > 1} - self.hosts_failing_alone()
+
+    def has_passed_on_a_rail(self, segment: Segment) -> bool:
+        """Return whether the segment is a leaf's, and has passed on any rail that the leaf carries."""
+        part, direction = segment
+        return isinstance(part, Leaf) and (part.name, direction) in self._proven_switches
+
     def is_proven(self, part: Component) -> bool:
         return (part, SENDING) in self.proven and (part, RECEIVING) in self.proven
 
     def lasting_samples(self, way: PortPair) -> int:
-        """Return how often one direction of a pair must fail, without a pass, to rule out chance."""
+        """Return how often one direction of a pair must fail alone, without a pass, to rule out chance."""
         return 4 if (way[1], way[0]) in self.passed else 3

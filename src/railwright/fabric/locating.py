@@ -1,57 +1,120 @@
 """Locates the faulty ports and leaves from the measurements."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 
-from railwright.fabric.evidence import RECEIVING, SENDING, Component, Evidence, Leaf, Segment, leaves_between
-from railwright.fabric.model import Measurement, Port, Suspect
+from railwright.fabric.contention import Topology
+from railwright.fabric.evidence import CERTAIN_SAMPLES, Component, Evidence, Leaf, Segment, leaves_between
+from railwright.fabric.intermittent import intermittent_ports
+from railwright.fabric.model import Measurement, Observation, Port, Suspect
+from railwright.fabric.planning import replay
+from railwright.fabric.uplinks import gatherings
 
-_CERTAIN_SAMPLES = 3
 # This many ports of one leaf do not all fail by chance.
 _WHOLE_LEAF = 5
-# Bad samples are taken to be at least this common, and may name a healthy port in one run of so many.
-_LEAST_BAD_SHARE, _RUNS_PER_FALSE_ALARM = 0.01, 10_000
-_MOSTLY = 0.75
 
 
 def locate(ports: Iterable[Port], measurements: Iterable[Measurement]) -> list[Suspect]:
-    """Return the suspects, the certain ones first. A port that could not be tested is not a suspect."""
-    known = set(ports)
-    return suspects_in(Evidence(sample for sample in measurements if known.issuperset(sample.pair)))
+    """Return the suspects, the certain ones first. A port that could not be tested is not a suspect.
+
+    A sample between leaves counts as taken alone only if it is one of the retests that `plan` asked for.
+    """
+    known = frozenset(ports)
+    history = replay(known, [sample for sample in measurements if known.issuperset(sample.pair)])
+    evidence = Evidence(history.observations())
+    found = suspects_in(evidence, history.topology)
+    plain = cache(lambda failures: tuple(Measurement(*sample[:3]) for sample in failures))
+    found = [suspect._replace(failures=plain(suspect.failures)) for suspect in found]
+    named = {suspect.name for suspect in found}
+    slow = [port for shortfall in evidence.marks.shortfalls for port in shortfall.ports]
+    return [*found, *_together((port for port in slow if port.name not in named), "slow", ())]
 
 
-def suspects_in(evidence: Evidence) -> list[Suspect]:
-    faulty: dict[Segment, list[Measurement]] = {}
-    for (part, direction), failures in evidence.own.items():
-        both_ways = [sample for way in (SENDING, RECEIVING) for sample in evidence.own.get((part, way), ())]
-        if len(both_ways) >= _CERTAIN_SAMPLES:
-            faulty[part, direction] = failures
-    single = [(sample, [segment]) for segment, samples in evidence.own.items() for sample in samples]
-    ambiguous = [*evidence.shared, *single]
+def suspects_in(evidence: Evidence, topology: Topology) -> list[Suspect]:
+    doubtful = evidence.maybe_congested_hosts()
+
+    def convicts(sample: Observation, segments: Iterable[Segment]) -> bool:
+        hosts = (part.host for part, _ in segments if isinstance(part, Port))
+        return sample.rules_out_congestion or (sample.is_near and doubtful.isdisjoint(hosts))
+
+    own = {
+        segment: firm
+        for segment, failures in evidence.own.items()
+        if (firm := [sample for sample in failures if convicts(sample, [segment])])
+    }
+    counts: Counter[object] = Counter()
+    for segment, failures in own.items():
+        counts[_witness_key(segment, evidence)] += len(failures)
+    faulty = {
+        segment: failures
+        for segment, failures in own.items()
+        if counts[_witness_key(segment, evidence)] >= CERTAIN_SAMPLES
+        # The ports of one leaf take turns on its uplinks, and so may get only two retests each.
+        or (
+            isinstance(segment[0], Port)
+            and len(failures) > 1
+            and len(evidence.own[segment]) > CERTAIN_SAMPLES
+        )
+    }
+    single = [(sample, [segment]) for segment, samples in own.items() for sample in samples]
+    ambiguous = [*(entry for entry in evidence.shared if convicts(*entry)), *single]
     # Once a part is known to be at fault, it accounts for its other direction too.
     culprits = {part for part, _ in faulty}
     ambiguous = [(sample, path) for sample, path in ambiguous if culprits.isdisjoint(end for end, _ in path)]
-    found = [*_certain(faulty), *_uncertain(ambiguous, evidence), *_from_unexplained(evidence, culprits)]
+    unexplained = [sample for sample in evidence.unexplained if culprits.isdisjoint(sample.pair)]
+    flaky = _behind_a_flaky_leaf(faulty, evidence)
+    found = [
+        *_certain({segment: failures for segment, failures in faulty.items() if segment not in flaky}),
+        *(suspect for segment in flaky for suspect in _with_its_leaf(segment[0], faulty[segment])),
+        *_uncertain(ambiguous, evidence),
+        *_from_unexplained(unexplained, evidence, topology),
+    ]
     named: dict[str, Suspect] = {}
     for suspect in sorted(found, key=lambda suspect: (not suspect.certain, suspect.name, suspect.fault)):
         named.setdefault(suspect.name, suspect)
     return list(named.values())
 
 
+def _witness_key(segment: Segment, evidence: Evidence) -> object:
+    """Return what a failure counts against: the part, or all rails of a leaf that has passed on none."""
+    part = segment[0]
+    return part if isinstance(part, Port) or evidence.has_passed_on_a_rail(segment) else part.name
+
+
+def _behind_a_flaky_leaf(faulty: dict[Segment, list[Observation]], evidence: Evidence) -> list[Segment]:
+    """Return the ports that failed only across leaves, and whose other direction comes and goes there too."""
+    across = Counter(
+        port
+        for sample in evidence.unexplained
+        if sample.rules_out_congestion and leaves_between(*sample.pair)
+        for port in sample.pair
+    )
+    return [
+        (part, direction)
+        for (part, direction), failures in faulty.items()
+        if isinstance(part, Port) and across[part] > 1 and not any(sample.is_near for sample in failures)
+    ]
+
+
+def _with_its_leaf(port: Component, failures: Iterable[Observation]) -> Iterator[Suspect]:
+    leaves = [Leaf(port.leaf, port.rail)] if isinstance(port, Port) and port.leaf is not None else []
+    return _together([port, *leaves], "intermittent", failures)
+
+
 def _kind(part: Component) -> str:
     return "port" if isinstance(part, Port) else "leaf"
 
 
-def _fault(failures: Sequence[Measurement]) -> str:
+def _fault(failures: Sequence[Observation]) -> str:
     return "dead" if 2 * sum(not sample.gbps for sample in failures) > len(failures) else "slow"
 
 
-def _in_order(failures: Iterable[Measurement]) -> tuple[Measurement, ...]:
+def _in_order(failures: Iterable[Observation]) -> tuple[Observation, ...]:
     return tuple(sorted(failures, key=lambda sample: (sample.source.name, sample.target.name, sample.gbps)))
 
 
-def _certain(faulty: dict[Segment, list[Measurement]]) -> Iterator[Suspect]:
+def _certain(faulty: dict[Segment, list[Observation]]) -> Iterator[Suspect]:
     """Yield the certain suspects. A leaf that carries several rails is one suspect."""
     by_name: defaultdict[tuple[str, str], list[Segment]] = defaultdict(list)
     for part, direction in faulty:
@@ -64,10 +127,10 @@ def _certain(faulty: dict[Segment, list[Measurement]]) -> Iterator[Suspect]:
 
 
 def _groups(
-    links: Iterable[tuple[Measurement, Collection[Component]]],
-) -> Iterator[tuple[set[Component], list[Measurement]]]:
+    links: Iterable[tuple[Observation, Collection[Component]]],
+) -> Iterator[tuple[set[Component], list[Observation]]]:
     """Yield the sets of components that failures connect, each with its failures."""
-    ties: defaultdict[Component, list[tuple[Measurement, Collection[Component]]]] = defaultdict(list)
+    ties: defaultdict[Component, list[tuple[Observation, Collection[Component]]]] = defaultdict(list)
     for link in links:
         for part in link[1]:
             ties[part].append(link)
@@ -81,17 +144,23 @@ def _groups(
         yield parts, list(failures.values())
 
 
-def _together(parts: Iterable[Component], fault: str, failures: Iterable[Measurement]) -> Iterator[Suspect]:
+def _together(parts: Iterable[Component], fault: str, failures: Iterable[Observation]) -> Iterator[Suspect]:
     kinds, ordered = {part.name: _kind(part) for part in parts}, _in_order(failures)
     group = tuple(sorted(kinds))
     return (Suspect(kinds[name], name, False, fault, "both", group, ordered) for name in group)
 
 
 def _uncertain(
-    ambiguous: Sequence[tuple[Measurement, list[Segment]]], evidence: Evidence
+    ambiguous: Sequence[tuple[Observation, list[Segment]]], evidence: Evidence
 ) -> Iterator[Suspect]:
-    counts = Counter(part for _, segments in ambiguous for part, _ in segments)
-    links = ((sample, [part for part, _ in segments if counts[part] > 1]) for sample, segments in ambiguous)
+    counts = Counter(_witness_key(segment, evidence) for _, segments in ambiguous for segment in segments)
+
+    def recurs(segment: Segment) -> bool:
+        # Congestion can leave a healthy leaf unproven until its last retest, which noise may then spoil.
+        least = CERTAIN_SAMPLES if isinstance(segment[0], Leaf) else 2
+        return counts[_witness_key(segment, evidence)] >= least
+
+    links = ((sample, [part for part, _ in filter(recurs, segments)]) for sample, segments in ambiguous)
     for parts, failures in _groups(links):
         leaves = [part for part in parts if isinstance(part, Leaf)]
         if len(leaves) == 1 and len(parts) > _WHOLE_LEAF and parts == {*leaves, *evidence.members[leaves[0]]}:
@@ -101,67 +170,40 @@ def _uncertain(
             yield from _together(parts, _fault(failures), failures)
 
 
-def _from_unexplained(evidence: Evidence, culprits: set[Component]) -> Iterator[Suspect]:
+def _from_unexplained(
+    failures: Sequence[Observation], evidence: Evidence, topology: Topology
+) -> Iterator[Suspect]:
     """Yield suspects for failures between proven components: an intermittent port or a bad path."""
-    unexplained = [sample for sample in evidence.unexplained if culprits.isdisjoint(sample.pair)]
-    intermittent = list(_intermittent(unexplained, evidence))
-    yield from intermittent
-    names = {suspect.name for suspect in intermittent}
-    unexplained = [sample for sample in unexplained if names.isdisjoint(port.name for port in sample.pair)]
-    failed = Counter(sample.pair for sample in unexplained)
-    often = {way for way, count in failed.items() if count >= evidence.lasting_samples(way)}
-    # A pair that kept failing under load, and passed alone, shows that flows meet on that rail's uplinks.
-    congested = {source.rail for source, _ in often & evidence.passed}
-    never_passed = often - evidence.passed
-    lasting = [sample for sample in unexplained if sample.pair in never_passed]
-    lasting = [sample for sample in lasting if not (sample.gbps and sample.source.rail in congested)]
-    ways = {sample.pair for sample in lasting}
-    crossings = Counter(leaf for way in ways for leaf, _ in leaves_between(*way))
+    named = set[Port]()
+    for ports, is_certain, own in intermittent_ports(failures, evidence, topology):
+        named.update(ports)
+        for suspect in _together(ports, "intermittent", own):
+            yield suspect._replace(certain=is_certain)
+    failures = [sample for sample in failures if named.isdisjoint(sample.pair)]
+    gathered = set[int]()
+    for leaves, members, own in gatherings(failures, evidence, topology):
+        gathered.update(map(id, own))
+        if len(leaves) == len(members) == 1 == len(evidence.members[Leaf(leaves[0], members[0].rail)]):
+            yield from _with_its_leaf(members[0], own)
+        else:
+            yield from _together([Leaf(name, members[0].rail) for name in leaves] or members, "path", own)
+    yield from _lasting([sample for sample in failures if id(sample) not in gathered], evidence)
 
-    def held_by(sample: Measurement) -> list[Component]:
-        """Return the leaf that many failing pairs cross, as with one bad uplink, or else both ports."""
+
+def _lasting(failures: Sequence[Observation], evidence: Evidence) -> Iterator[Suspect]:
+    """Yield suspects for the pairs that fail alone every time, though each port passes with others."""
+    firm = [
+        sample for sample in failures if sample.rules_out_congestion and sample.pair not in evidence.passed
+    ]
+    failed = Counter(sample.pair for sample in firm)
+    ways = {way for way, count in failed.items() if count >= evidence.lasting_samples(way)}
+    crossings = Counter(leaf.name for way in ways for leaf, _ in leaves_between(*way))
+
+    def held_by(sample: Observation) -> list[Component]:
+        """Return the leaf that most failing pairs cross, as with one bad uplink, or else both ports."""
         leaves = [leaf for leaf, _ in leaves_between(*sample.pair)]
-        most = max((crossings[leaf] for leaf in leaves), default=0)
-        return [leaf for leaf in leaves if crossings[leaf] == most > 2] or [sample.source, sample.target]
+        most = max((crossings[leaf.name] for leaf in leaves), default=0)
+        return [leaf for leaf in leaves if crossings[leaf.name] == most] or [sample.source, sample.target]
 
-    for parts, failures in _groups((sample, held_by(sample)) for sample in lasting):
-        yield from _together(parts, "path", failures)
-
-
-def _intermittent(unexplained: Sequence[Measurement], evidence: Evidence) -> Iterator[Suspect]:
-    """Yield the ports that fail far more often than the rest, with partners with which they also pass."""
-    by_port: defaultdict[Port, list[Measurement]] = defaultdict(list)
-    for sample in unexplained:
-        by_port[sample.source].append(sample)
-        by_port[sample.target].append(sample)
-    samples: Counter[Port] = Counter()
-    for (source, target), count in evidence.samples.items():
-        samples[source] += count
-        samples[target] += count
-    total, accounted = evidence.samples.total(), set[int]()
-    for port in sorted(by_port, key=lambda port: (-len(by_port[port]), port.name)):
-        failures = [sample for sample in by_port[port] if id(sample) not in accounted]
-        usual = max(_LEAST_BAD_SHARE, (len(unexplained) - len(by_port[port])) / max(1, total - samples[port]))
-        is_intermittent = sum(sample.pair in evidence.passed for sample in failures) >= 2
-        chance = _chance_of(len(failures), samples[port], usual)
-        is_beyond_chance = chance * len(samples) * _RUNS_PER_FALSE_ALARM < 1
-        is_mostly_bad = len(failures) >= _MOSTLY * samples[port]
-        if is_intermittent and (is_beyond_chance or is_mostly_bad):
-            accounted.update(map(id, failures))
-            ends = {end for sample in failures for end in sample.pair}
-            if len(ends) > 2:
-                alone, ordered = (port.name,), _in_order(failures)
-                yield Suspect("port", port.name, is_beyond_chance, "intermittent", "both", alone, ordered)
-            else:
-                yield from _together(ends, "intermittent", failures)
-
-
-def _chance_of(failures: int, samples: int, share: float) -> float:
-    """Return Chernoff's bound on at least so many failures. Both directions of a pair count as one."""
-    seen = failures / samples
-    if seen <= share:
-        return 1.0
-    divergence = seen * math.log(seen / share)
-    if seen < 1:
-        divergence += (1 - seen) * math.log((1 - seen) / (1 - share))
-    return math.exp(-samples / 2 * divergence)
+    for parts, own in _groups((sample, held_by(sample)) for sample in firm if sample.pair in ways):
+        yield from _together(parts, "path", own)

@@ -26,6 +26,31 @@ class Measurement(NamedTuple):
         return self.source, self.target
 
 
+class Observation(NamedTuple):
+    """A measurement, with the conditions under which it was taken."""
+
+    source: Port
+    target: Port
+    gbps: float | None
+    is_near: bool  # the ports share a leaf or, where that is not known, their hosts have adjacent names
+    is_crowded: bool  # other flows may have shared its uplinks
+    shares_hosts: bool  # those flows may have been its own hosts', on other rails
+    is_broken: bool | None  # it failed in a way that congestion cannot cause; None where a 0 does not tell
+
+    @property
+    def pair(self) -> "PortPair":
+        return self.source, self.target
+
+    @property
+    def rules_out_congestion(self) -> bool:
+        return not self.is_crowded or bool(self.is_broken)
+
+    @property
+    def can_convict(self) -> bool:
+        """Whether the sample counts against a part that has never passed."""
+        return self.is_near or self.rules_out_congestion
+
+
 class Suspect(NamedTuple):
     kind: str  # "port" or "leaf"
     name: str  # "host/device", or the leaf's name
@@ -33,7 +58,7 @@ class Suspect(NamedTuple):
     fault: str = "slow"  # "dead", "slow", "intermittent", or "path" where only some pairs fail
     direction: str = "both"  # "sending", "receiving" or "both"
     group: tuple[str, ...] = ()  # the names, its own too, that the evidence cannot tell apart
-    failures: tuple[Measurement, ...] = ()  # the same for a whole group
+    failures: tuple[Measurement | Observation, ...] = ()  # the same for a whole group
 
 
 PortPair = tuple[Port, Port]

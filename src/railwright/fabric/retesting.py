@@ -1,99 +1,112 @@
 """Plans a wave that retests each suspect against partners that are known to be good.
 
 In the first wave every port crosses the spine at once, and flows slow each other on a healthy fabric's
-uplinks. So here one pair at a time leaves a leaf, and a failure is the fabric's own.
+uplinks. So here one pair at a time leaves a leaf, whatever its rail, and a failure is the fabric's own.
 """
 
 import random
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from railwright.fabric.evidence import RECEIVING, SENDING, Evidence, Leaf, leaves_between
+from railwright.fabric.contention import Topology, Uplinks
+from railwright.fabric.evidence import Evidence, Leaf, leaves_between
 from railwright.fabric.model import Port, Round
-from railwright.fabric.pairing import side_by_side
 from railwright.fabric.retest_queue import Repeat, RetestQueue
 
 ROUNDS = 3
 _NEAR, _FAR = 16, 8
-# Where leaves are not known: ports this close are taken to share one, and this many in a row to fill one.
-_NEIGHBOURS, _USUAL_LEAF = 3, 32
 
 
-def retests(rails: Iterable[Sequence[Port]], evidence: Evidence) -> list[Round]:
-    queue = RetestQueue(evidence, ROUNDS)
-    return side_by_side(_RailPlanner(rail, evidence, queue).rounds() for rail in rails)
+def retests(topology: Topology, evidence: Evidence, lost_hosts: Collection[str] = ()) -> list[Round]:
+    planner = _Planner(topology, evidence, lost_hosts)
+    return [pairs for _ in range(ROUNDS) if (pairs := planner.next_round())]
 
 
-class _RailPlanner:
-    def __init__(self, ports: Sequence[Port], evidence: Evidence, queue: RetestQueue) -> None:
-        self._ports, self._evidence = ports, evidence
-        self._random = random.Random(f"{ports[0].rail} {len(evidence.samples)}")
-        self._places = {port: place for place, port in enumerate(ports)}
+class _Planner:
+    def __init__(self, topology: Topology, evidence: Evidence, lost_hosts: Collection[str]) -> None:
+        self._topology, self._evidence = topology, evidence
+        self._queue = queue = RetestQueue(evidence, ROUNDS)
+        self._random = random.Random(len(evidence.samples))
+        self._lost = {port for port in topology.places if port.host in lost_hosts}
+        ports = [port for port in topology.places if port.host not in lost_hosts]
         self._open = dict.fromkeys(filter(queue.is_open, ports))
-        repeats = queue.repeats[ports[0].rail].values()
-        self._repeats = [repeat for repeat in repeats if set(repeat.pair) <= self._places.keys()]
-        self._leaves: dict[str | None, list[Port]] = {}
+        # A slow port on an unknown leaf is retested while its host's other rails are idle.
+        confirmed, self._doubtful_hosts = evidence.hosts_failing_alone(), evidence.maybe_congested_hosts()
+        slow = (port for port in self._open if port in queue.slow)
+        self._needing_quiet = {port for port in slow if port.leaf is None and port.host not in confirmed}
+        self._waiting_hosts = {port.host for port in self._needing_quiet}
+        self._repeats = [repeat for repeat in queue.repeats.values() if self._lost.isdisjoint(repeat.pair)]
+        self._leaves: defaultdict[object, dict[str | None, list[Port]]] = defaultdict(dict)  # by rail
         for port in ports:
-            self._leaves.setdefault(port.leaf, []).append(port)
-        named = (name for name in self._leaves if name is not None)
-        self._suspect_leaves = [name for name in named if Leaf(name, ports[0].rail) in queue.suspects]
+            self._leaves[port.rail].setdefault(port.leaf, []).append(port)
+        leaves = (Leaf(port.leaf, port.rail) for port in ports if port.leaf is not None)
+        self._suspect_leaves = [leaf for leaf in dict.fromkeys(leaves) if leaf in queue.suspects]
         self._met: Counter[frozenset[object]] = Counter()
-        self._tests: Counter[Port] = Counter()
+        self._tests: Counter[Port | Leaf] = Counter()
+        self._telling_tests: Counter[Port] = Counter()  # those with a partner that is not open
         self._round: Round = []
         self._busy: set[Port] = set()
-        self._crossed: set[object] = set()
+        self._crossed: set[Uplinks] = set()
+        self._loaded_hosts: set[str] = set()
+        self._quiet_hosts: set[str] = set()  # those that take no further pair in this round
+        self._unchecked_hosts: set[str] = (
+            set()
+        )  # those that take no repeat, as they may share a quiet host's leaf
 
-    def rounds(self) -> list[Round]:
-        rounds = []
-        for _ in range(ROUNDS):
-            self._round, self._busy, self._crossed = [], set(), set()
-            for port in sorted(self._open, key=self._need):
-                self._pair(port, self._around(port), self._cost_for_port)
-            for leaf in sorted(self._suspect_leaves, key=lambda name: self._met[frozenset([name])]):
-                idle = (port for port in self._leaves[leaf] if port not in self._busy)
-                free = list(filter(self._evidence.is_proven, idle))
-                if free and leaf not in self._crossed:
-                    least_tested = min(free, key=self._tests.__getitem__)
-                    self._pair(least_tested, self._outside(leaf), self._cost_for_leaf)
-            for repeat in sorted(self._repeats, key=self._urgency):
-                is_due = self._met[frozenset(repeat.pair)] < repeat.wanted
-                if is_due and self._busy.isdisjoint(repeat.pair) and not self._is_crowded(*repeat.pair):
-                    self._add(*repeat.pair)
-            rounds.append(self._round)
-        return rounds
-
-    def _uplinks(self, one: Port, other: Port) -> set[object]:
-        if one.leaf is not None and other.leaf is not None:
-            return set() if one.leaf == other.leaf else {one.leaf, other.leaf}
-        first, second = self._places[one], self._places[other]
-        return {first // _USUAL_LEAF, second // _USUAL_LEAF} if abs(first - second) > _NEIGHBOURS else set()
+    def next_round(self) -> Round:
+        self._round, self._busy, self._crossed = [], set(self._lost), set()
+        self._loaded_hosts, self._quiet_hosts, self._unchecked_hosts = set(), set(), set()
+        for port in sorted(self._open, key=self._need):
+            self._pair(port, self._around(port), self._cost_for_port)
+        for leaf in sorted(self._suspect_leaves, key=self._leaf_urgency):
+            idle = (port for port in self._leaves[leaf.rail][leaf.name] if port not in self._busy)
+            if leaf.name not in self._crossed and (free := list(filter(self._evidence.is_proven, idle))):
+                self._pair(min(free, key=self._tests.__getitem__), self._outside(leaf), self._cost_for_leaf)
+        self._repeats = [each for each in self._repeats if self._met[frozenset(each.pair)] < each.wanted]
+        for repeat in sorted(self._repeats, key=self._urgency):
+            is_check = self._is_check(repeat)
+            is_idle = not any(
+                port in self._busy or port.host in self._unchecked_hosts for port in repeat.pair
+            )
+            if is_idle and (is_check or not self._is_crowded(*repeat.pair)):
+                self._add(*repeat.pair, takes_uplinks=not is_check)
+        return self._round
 
     def _is_crowded(self, one: Port, other: Port) -> bool:
-        return not self._crossed.isdisjoint(self._uplinks(one, other))
+        return not self._crossed.isdisjoint(self._topology.uplinks_between(one, other))
+
+    def _is_check(self, repeat: Repeat) -> bool:
+        """Return whether a repeat asks if a port has gone bad. Near partners answer that all at once."""
+        return repeat.has_passed and self._topology.are_near(*repeat.pair)
 
     def _urgency(self, repeat: Repeat) -> tuple[object, ...]:
         """Return a repeat's sort key, which takes a few pairs to a verdict before starting others."""
         times = self._met[frozenset(repeat.pair)]
-        is_check = repeat.has_passed and not self._uplinks(*repeat.pair)
-        tier = 3 if times >= repeat.needed else 0 if is_check else 2 if repeat.has_passed else 1
-        return tier, -repeat.samples - times, *(port.name for port in repeat.pair)
+        tier = 3 if times >= repeat.needed else 0 if self._is_check(repeat) else 2 if repeat.has_passed else 1
+        # Checks take turns, as do the pairs that have had the samples that they need.
+        progress = repeat.samples + times if tier in (0, 3) else -repeat.failed_alone - times
+        return tier, progress, -repeat.suspicion, repeat.pair[0].name, repeat.pair[1].name
 
-    def _need(self, port: Port) -> int:
-        """Return a port's amount of evidence. The port with the least chooses its partner first."""
-        own = (self._evidence.own.get((port, way), ()) for way in (SENDING, RECEIVING))
-        return max(map(len, own)) + self._tests[port]
+    def _leaf_urgency(self, leaf: Leaf) -> tuple[bool, int]:
+        """Return a leaf's sort key. Its rails take turns, unless one of them has failed alone."""
+        return not self._queue.failed_alone[leaf], self._tests[leaf]
+
+    def _need(self, port: Port) -> tuple[bool, int]:
+        """Return a port's sort key. The port with the least evidence chooses its partner first."""
+        return port not in self._needing_quiet, self._queue.failed_alone[port] + 2 * self._telling_tests[port]
 
     def _around(self, port: Port) -> Iterator[Port]:
-        place, ports = self._places[port], self._ports
+        place, ports = self._topology.places[port], self._topology.rail_of[port]
         for step in range(1, min(_NEAR, len(ports) // 2) + 1):
             yield ports[(place + step) % len(ports)]
             yield ports[place - step]
         yield from self._random.choices(ports, k=_FAR)
 
-    def _outside(self, leaf: str | None) -> Iterator[Port]:
-        others = [name for name in self._leaves if name != leaf and name not in self._crossed]
+    def _outside(self, leaf: Leaf) -> Iterator[Port]:
+        leaves = self._leaves[leaf.rail]
+        others = [name for name in leaves if name != leaf.name and name not in self._crossed]
         for name in self._random.sample(others, min(len(others), _NEAR)):
-            yield from self._random.sample(self._leaves[name], min(len(self._leaves[name]), _FAR))
+            yield from self._random.sample(leaves[name], min(len(leaves[name]), _FAR))
 
     def _unknowns(self, port: Port, partner: Port) -> tuple[bool, bool]:
         """Return whether the partner is unproven, and whether it is slower. Either can spoil a sample."""
@@ -110,35 +123,64 @@ class _RailPlanner:
         times = self._times_met(port, partner)
         # Where nothing is known to be good, a new partner tells more than the same one again.
         is_unknown = unsure or leaves > 0
-        is_crowded = self._is_crowded(port, partner)
-        return is_unknown, times if is_unknown else 0, unsure + leaves, is_slower, is_crowded, times
+        is_far = not self._topology.are_near(port, partner)
+        is_waiting = partner.host in self._waiting_hosts
+        return (
+            is_unknown,
+            times if is_unknown else 0,
+            unsure + leaves,
+            unsure,
+            is_slower,
+            is_far,
+            is_waiting,
+            times,
+        )
 
     def _cost_for_leaf(self, port: Port, partner: Port) -> tuple[int, ...]:
         is_unproven = not self._evidence.is_proven(Leaf(str(partner.leaf), partner.rail))
         times = self._met.get(frozenset((port.leaf, partner.leaf)), 0)
         return (partner.leaf is None, self._unknowns(port, partner)[0], is_unproven, times)
 
+    def _has_room(self, port: Port, partner: Port) -> bool:
+        """Return whether a retest fits in the round. One of a dead port loads nothing, and always does."""
+        if partner.host == port.host or partner in self._busy:
+            return False
+        if port in self._queue.suspects and port not in self._queue.slow:
+            return True
+        taken = self._loaded_hosts if port in self._needing_quiet else self._quiet_hosts
+        is_near = self._topology.are_near(port, partner)
+        return taken.isdisjoint((port.host, partner.host)) and (
+            is_near or not self._is_crowded(port, partner)
+        )
+
     def _pair(
         self, port: Port, partners: Iterable[Port], cost_of: Callable[[Port, Port], tuple[int, ...]]
     ) -> None:
-        if port in self._busy:
+        if port in self._busy or (port.host in self._quiet_hosts and port in self._queue.slow):
             return
         best: tuple[tuple[int, ...], Port] | None = None
-        for partner in partners:
-            if partner.host != port.host and partner not in self._busy:
-                cost = cost_of(port, partner)
-                if best is None or cost < best[0]:
-                    best = cost, partner
-                if not any(cost):
-                    break
+        for partner in (partner for partner in partners if self._has_room(port, partner)):
+            cost = cost_of(port, partner)
+            if best is None or cost < best[0]:
+                best = cost, partner
+            if not any(cost):
+                break
         if best:
-            self._add(port, best[1])
+            partner = best[1]
+            self._add(port, partner, takes_uplinks=not self._topology.are_near(port, partner))
+            if port in self._needing_quiet:
+                self._quiet_hosts.update((port.host, partner.host))
+                if port.host in self._doubtful_hosts:
+                    self._unchecked_hosts.update(near.host for near in self._topology.neighbours(partner))
+                self._unchecked_hosts.update((port.host, partner.host))
 
-    def _add(self, one: Port, other: Port) -> None:
+    def _add(self, one: Port, other: Port, takes_uplinks: bool) -> None:
         self._round.append((one, other))
         self._busy.update((one, other))
-        self._tests.update((one, other))
-        self._crossed |= self._uplinks(one, other)
+        self._loaded_hosts.update((one.host, other.host) if one in self._queue.slow else ())
+        self._tests.update((one, other, *(leaf for leaf, _ in leaves_between(one, other))))
+        self._telling_tests[one] += other not in self._open
+        self._crossed.update(self._topology.uplinks_between(one, other) if takes_uplinks else ())
         self._met[frozenset((one, other))] += 1
         if one.leaf != other.leaf:
-            self._met.update(map(frozenset, ([one.leaf, other.leaf], [one.leaf], [other.leaf])))
+            self._met[frozenset((one.leaf, other.leaf))] += 1

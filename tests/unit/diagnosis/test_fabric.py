@@ -1,19 +1,23 @@
 """The controller's waves and the diagnosis, with a stand-in for the workers."""
 
+import functools
 import itertools
 
 import pytest
 
 from railwright.active.options import RunOptions, soak_seconds
+from railwright.active.rdma.bandwidth import BandwidthAnalyzer
 from railwright.active.rdma.stored import host_wave
 from railwright.active.rdma.waves import WavePlanner
 from railwright.errors import InputError
 from railwright.fabric import Port
 from railwright.fabric.cross_rail import across_rails
-from railwright.fabric.line_rates import Reach, line_gbps
+from railwright.fabric.line_rates import Reach, bottlenecks, line_gbps, line_gbps_alone
 from railwright.store.run import RunFolder
 from railwright.testing import Tree
 from support import fleets
+from support.clos_sites import ClosSite
+from support.fabrics import healthy_shape
 from support.fleets import HOSTS, ODD, RAILS, named, only
 from support.results import outcome
 from support.sites import Site, on
@@ -47,9 +51,9 @@ def test_fabric_bandwidth_fault(tmp_path, way):
     assert finding["evidence"]["expected"] == pytest.approx(0.87 * 385, abs=0.1)
 
 
-@pytest.mark.parametrize("unusual", [{"gbps": 20}, DEAD, SMALL, CRASH, {"resends": {"packet_seq_err": 900}}])
+@pytest.mark.parametrize("unusual", [{"gbps": 20}, SMALL, CRASH, {"resends": {"packet_seq_err": 900}}])
 def test_fabric_bandwidth_look_alike(tmp_path, unusual):
-    """One bad sample of any kind."""
+    """One bad sample, unless nothing arrived in it."""
     assert Site(once(on(BAD, **unusual))).validate(tmp_path)["findings"] == []
 
 
@@ -292,3 +296,151 @@ def test_the_line_is_the_rate_or_the_ports_share_of_its_pcie_path():
     tree.soft_rdma(tree.netdev("eth9"))
     snapshot = tree.snapshot()
     assert list(line_gbps(snapshot, snapshot.ports()).values()) == [400, *[214.3] * 5, 32, None]
+
+
+def test_a_guests_bridges_do_not_narrow_the_line():
+    tree = Tree("gpu1")
+    tree.switch(max_speed_gts=2.5, max_width=1).nic(rate_gbps=400, speed_gts=32, width=16)
+    lines = []
+    for tree.is_guest in False, True:
+        snapshot = tree.snapshot()
+        lines += line_gbps(snapshot, snapshot.ports()).values()
+    assert lines == [1.7, 400]
+
+
+def test_rails_share_a_bottleneck_only_where_it_cannot_carry_them_all():
+    tree = Tree("gpu1")
+    tree.nic(beside=tree.nic(rate_gbps=200), rate_gbps=200)
+    tree.nic(beside=tree.nic(rate_gbps=400), rate_gbps=400)
+    tree.nic(physical_function=tree.nic(rate_gbps=100), rate_gbps=100)
+    snapshot = tree.snapshot()
+    assert bottlenecks(snapshot, snapshot.ports()) == [["mlx5_2", "mlx5_3"], ["mlx5_4", "mlx5_5"]]
+    assert list(line_gbps(snapshot, snapshot.ports()).values()) == [200, 200, 214.3, 214.3, 50, 50]
+    assert list(line_gbps_alone(snapshot, snapshot.ports()).values()) == [200, 200, 400, 400, 100, 100]
+
+
+def two_rails_on_one_uplink(host):
+    tree = Tree(host, cpus_per_numa=1)
+    switch = tree.switch()
+    for rail in range(2):
+        switch.nic(ip=f"10.0.{rail}.{host[-1]}/24", rate_gbps=400)
+    return tree
+
+
+@pytest.mark.parametrize("soak_seconds", [0, 60])
+@pytest.mark.parametrize(("gbps", "found"), [(385, []), (195, [("fabric.bandwidth", "fail", *BAD)])])
+def test_rails_behind_one_bottleneck_take_turns(tmp_path, soak_seconds, gbps, found):
+    site = Site(on(BAD, gbps=gbps), model=two_rails_on_one_uplink)
+    site.rails, site.loopback = RAILS[:2], dict.fromkeys(itertools.product(HOSTS, RAILS), 205)
+    report = site.validate(tmp_path, soak_seconds=soak_seconds)
+    assert [each for each in named(report, ALL) if each[0].startswith("fabric.")] == found
+    waves = [host_wave(site.run, 1 + number, ODD).get("planned", []) for number in range(site.waves)]
+    assert all(len({end["round"] for end in wave}) == len(wave) for wave in waves)
+
+
+def with_rate(rate_gbps):
+    return functools.partial(fleets.roce, rate_gbps=rate_gbps)
+
+
+@pytest.mark.parametrize(("rate_gbps", "gbps"), [(100, 95), (40, 40)])
+@pytest.mark.parametrize("check", ["fabric.bandwidth", "fabric.loopback"])
+def test_a_rate_that_is_too_low_hides_no_slow_port(tmp_path, check, rate_gbps, gbps):
+    site = Site(on(BAD, gbps=gbps), model=with_rate(rate_gbps))
+    site.loopback = {BAD: gbps} if check == "fabric.loopback" else {}
+    assert [each for each in named(site.validate(tmp_path)) if each[0].startswith("fabric.")] == [
+        (check, "fail", *BAD)
+    ]
+
+
+@pytest.mark.parametrize("slowest_gbps", [200, 90])
+@pytest.mark.parametrize("check", ["fabric.bandwidth", "fabric.loopback"])
+def test_ports_that_are_all_slow_alike_have_one_cause(tmp_path, check, slowest_gbps):
+    site = Site()
+    if check == "fabric.loopback":
+        site.loopback = dict.fromkeys(itertools.product(HOSTS, RAILS), 200) | {BAD: slowest_gbps}
+    else:
+        site.sent = lambda *ends: {"gbps": slowest_gbps if BAD in ends else 200}
+    report = site.validate(tmp_path)
+    far_below = [(check, "fail", *BAD)] * (slowest_gbps < 200)
+    assert set(named(report, ALL)) == {(check, "fail", None, "gpu[1-4]"), *far_below}
+    (common,) = (finding for finding in report["findings"] if not finding["host"])
+    assert (common["needs"], "railwright_queue_pairs" in common["fix"]) == ([], True)
+    assert check not in report["passes"]
+
+
+def test_fabric_dropped_fault(tmp_path):
+    first, second = (once(on(("gpu4", rail), "sending", **DEAD)) for rail in RAILS[:2])
+    site = Site(
+        lambda *ends: first(*ends) or second(*ends),
+        NINE,
+        variables=lambda host: {"railwright_leaves": {"all": leaf_of(host)}},
+    )
+    report = site.validate(tmp_path)
+    assert named(report, ALL) == [("fabric.dropped", "warn", None, "leaf1")]
+    assert [pair[0] for pair in only(report)["evidence"]["pairs"]] == ["gpu4/mlx5_0", "gpu4/mlx5_1"]
+
+
+def test_fabric_dropped_look_alike(tmp_path):
+    """A dead port explains its own samples."""
+    assert named(Site(on(BAD, "receiving", **DEAD), NINE).validate(tmp_path), ALL) == [
+        ("rdma.link", "fail", *BAD)
+    ]
+
+
+@pytest.mark.parametrize("knows_leaves", [True, False])
+@pytest.mark.parametrize("symptom", ["dead", "loss"])
+def test_a_bad_uplink_between_two_small_leaves_is_put_on_no_host(tmp_path, knows_leaves, symptom):
+    shape = {"hosts_a_leaf": 2, "rails_a_leaf": 4, "uplinks": 4, "bad_uplinks": {"leaf0-0": symptom}}
+    findings = ClosSite(4, knows_leaves, **shape).validate(tmp_path)["findings"]
+    assert not any(finding["host"] for finding in findings)
+    assert findings or symptom == "loss"
+
+
+@pytest.mark.parametrize(("hosts_a_leaf", "unproven"), [(2, set()), (1, set(HOSTS))])
+def test_samples_that_another_finding_explains_are_left_out(tmp_path, monkeypatch, hosts_a_leaf, unproven):
+    def explained(sample):
+        assert sample.symptom
+        return True
+
+    findings = functools.partialmethod(BandwidthAnalyzer.findings, explained=explained)
+    monkeypatch.setattr(BandwidthAnalyzer, "findings", findings)
+    bad_uplinks = {f"leaf0-{number}": "dead" for number in range(4)}
+    site = ClosSite(4, hosts_a_leaf=hosts_a_leaf, rails_a_leaf=4, uplinks=1, bad_uplinks=bad_uplinks)
+    found = {(status, host) for _, status, host, _ in named(site.validate(tmp_path), ALL)}
+    assert found == {("unknown", host) for host in unproven}
+
+
+@pytest.mark.parametrize("options", [{}, {"all_pairs": True}, {"soak_seconds": 200}])
+def test_congestion_is_no_finding_and_each_retest_round_is_a_wave(tmp_path, options):
+    site = ClosSite(8, rails_a_leaf=4, oversubscription=4, is_lossy=True)
+    assert site.validate(tmp_path, **options)["findings"] == []
+    waves = enumerate(site.run.stored("fabric")["waves"], 1)
+    retests = [number for number, wave in waves if wave["kind"] == "retest"]
+    planned = [
+        host_wave(site.run, number, host).get("planned", ()) for number in retests for host in site.hosts
+    ]
+    assert {end["round"] for ends in planned for end in ends} == {1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(36))
+def test_a_healthy_fabric_of_any_shape_has_no_finding(tmp_path, seed):
+    site = ClosSite(16, **healthy_shape(seed, 16, len(RAILS)))
+    assert site.validate(tmp_path, soak_seconds=200)["findings"] == []
+
+
+def soaked_with(folder, faults, **shape):
+    """The faults set in with the soak."""
+    site = ClosSite(12, hosts_a_leaf=3, rails_a_leaf=4, **shape)
+    site.meddle = lambda fabric, wave: fabric.faults.update(faults if wave["kind"] == "soak" else {})
+    return named(site.validate(folder, soak_seconds=300), ALL)
+
+
+def test_fabric_under_load_fault(tmp_path):
+    assert soaked_with(tmp_path, {"leaf0-1": (0.4, 0.4)}) == [("fabric.under_load", "warn", None, "leaf0-1")]
+
+
+def test_fabric_under_load_look_alike(tmp_path):
+    """A port that turns slow is named by its partners on its own leaf."""
+    found = soaked_with(tmp_path, {"gpu2/mlx5_1": (0.4, 0.4)}, oversubscription=2)
+    assert found == [("fabric.bandwidth", "fail", *BAD)]

@@ -2,22 +2,36 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 from railwright.active.figures import RailFigures
 from railwright.active.outcomes import problem_of
 from railwright.active.protocol import Bandwidth, TestedHost
 from railwright.active.rdma import cross_rail
-from railwright.active.rdma.links import LINK, UNPAIRED
+from railwright.active.rdma.links import LINK
 from railwright.active.rdma.perftest import PerftestEnds
-from railwright.active.rdma.samples import Sample
+from railwright.active.rdma.samples import Sample, end_of, observed
 from railwright.active.rdma.suspects import link_part, name_of
-from railwright.active.rdma.symptoms import BANDWIDTH, LEAF_FIX, LOSS, MTU, describe
-from railwright.fabric.evidence import RECEIVING, SENDING, Evidence
+from railwright.active.rdma.symptoms import (
+    BANDWIDTH,
+    DROPPED,
+    LEAF_FIX,
+    LOSS,
+    MTU,
+    UNDER_LOAD,
+    common_cause,
+    describe,
+    dropped,
+    under_load,
+)
+from railwright.fabric.contention import Topology
+from railwright.fabric.evidence import RECEIVING, SENDING, Evidence, leaves_between
 from railwright.fabric.locating import suspects_in
-from railwright.fabric.model import Measurement, Port, Suspect
+from railwright.fabric.model import Observation, Port, Suspect
 from railwright.fabric.ring import End
+from railwright.fabric.thresholds import Mark, Thresholds
+from railwright.fabric.uplinks import slow_under_load
 from railwright.fleet.expectations import leaves_of
 from railwright.node.checks.core import WARNS, Check, Problem
 from railwright.node.checks.finding import Finding, Part, host_part, port_part
@@ -31,11 +45,15 @@ LEAVES = Check(
     "Correct the name in railwright_leaves.",
     severity=WARNS,
 )
-CHECKS = (BANDWIDTH, MTU, LOSS, cross_rail.CROSS_RAIL, LEAVES)
+CHECKS = (BANDWIDTH, MTU, LOSS, DROPPED, UNDER_LOAD, cross_rail.CROSS_RAIL, LEAVES)
 
 _UNNEEDED = {"id", "counters", "began", "gid_index", "pkey_index", "pkey", "compared", "wrong", "path", "ucx"}
 _MOST_NAMED = 4
-_CLOSED_PORT = "perftest listens on the ports after railwright_control_port, which pyverbs does not need."
+_NOT_PROVEN = Problem(
+    "Not proven: its partners, or the links between the switches, can explain every sample that it failed",
+    status="unknown",
+    fix="Resolve the other findings and run again, together with a healthy host of the same leaf.",
+)
 
 
 class BandwidthAnalyzer:
@@ -49,6 +67,9 @@ class BandwidthAnalyzer:
         self._evidence: dict[str, Evidence] = {}  # by fabric, since declared fabrics are never compared
         self.ends = PerftestEnds()
         self.roce_ports: defaultdict[str, set[str]] = defaultdict(set)  # the measured ones, by host
+        self._slow_alike: dict[
+            End, Mark
+        ] = {}  # the ports of a common cause, with the threshold that they miss
         self._corrupting: set[End] = set()
         # Known once the findings are: the ports that have a sample, and those that a finding accounts for.
         self.judged: set[End] = set()
@@ -85,25 +106,33 @@ class BandwidthAnalyzer:
     def ends_of(self, hosts: Collection[str]) -> set[End]:
         return {end for end in self._ports if end.host in hosts}
 
-    def findings(self, misrouted: Collection[End], hosts_named: Collection[str]) -> Iterator[Finding]:
-        """Judge the samples. Other findings account for the `misrouted` ports and `hosts_named`."""
+    def findings(
+        self,
+        misrouted: Collection[End],
+        hosts_named: Collection[str],
+        explained: Callable[[Sample], bool] = lambda _: False,
+    ) -> Iterator[Finding]:
+        """Judge the samples. Other findings account for the `misrouted` ports and `hosts_named`.
+
+        `explained` says whether a failed sample crossed a spine link that another finding names.
+        """
         self.judged = {
             end for sample in self._samples if sample.seconds and _was_tried(sample) for end in sample.ends
         }
-        taken = [
-            (sample.measurement(self._ports), sample)
-            for sample in self._samples
-            if self.judged.issuperset(sample.ends)
-        ]
-        by_fabric: dict[str, list[Measurement]] = {fabric: [] for fabric in ("", *self._fabrics.values())}
-        for measurement, sample in taken:
-            by_fabric[self._fabrics[sample.source.host]].append(measurement)
-        self._evidence = {fabric: Evidence(own) for fabric, own in by_fabric.items()}
+        topology = Topology(self._ports.values())
+        sample_of = self._weigh(topology, explained)
         self.proven = {end for end, port in self._ports.items() if self._of(port).is_proven(port)}
-        sample_of = {id(measurement): sample for measurement, sample in taken}
         groups: defaultdict[tuple[str, ...], list[Suspect]] = defaultdict(list)
-        for suspect in (found for evidence in self._evidence.values() for found in suspects_in(evidence)):
-            groups[suspect.group].append(suspect)
+        for evidence in self._evidence.values():
+            suspects = suspects_in(evidence, topology)
+            for suspect in suspects:
+                groups[suspect.group].append(suspect)
+            yield from map(under_load, slow_under_load(evidence, topology, {each.name for each in suspects}))
+            if shortfalls := evidence.marks.shortfalls:
+                self._slow_alike.update(
+                    (end_of(port), each.mark) for each in shortfalls for port in each.ports
+                )
+                yield common_cause(shortfalls)
         for end, errors in self._own_errors.items():
             if len(errors) > 1 or end not in self.proven:
                 self.suspected.add(end)
@@ -119,9 +148,53 @@ class BandwidthAnalyzer:
                 self.convicted.update(ends if finding.host and finding.status == "fail" else ())
                 yield finding
         yield from self._wrong_bytes()
+        yield from self._dropped(sample_of, [group[0] for group in groups.values()], set(misrouted))
         yield from self._others(hosts_named)
         proven = self.proven - self.suspected
         yield from cross_rail.findings(self._across.values(), {end: self._ports[end].rail for end in proven})
+
+    def _weigh(self, topology: Topology, explained: Callable[[Sample], bool]) -> dict[int, Sample]:
+        """Gather each fabric's evidence, and return its samples by the `id` of their observations."""
+        samples = (sample for sample in self._samples if self.judged.issuperset(sample.ends))
+        by_fabric: dict[str, list[tuple[Observation, Sample]]] = {
+            fabric: [] for fabric in ("", *self._fabrics.values())
+        }
+        for entry in observed(samples, self._ports, topology):
+            by_fabric[self._fabrics[entry[1].source.host]].append(entry)
+        sample_of: dict[int, Sample] = {}
+        for fabric, entries in by_fabric.items():
+            marks, kept = Thresholds(observation for observation, _ in entries), []
+            for observation, sample in entries:
+                if observation.gbps is None:
+                    continue
+                if observation.gbps >= marks.of(*observation.pair).gbps or not explained(sample):
+                    kept.append(observation)
+                    sample_of[id(observation)] = sample
+            self._evidence[fabric] = Evidence(kept, marks)
+        return sample_of
+
+    def _dropped(
+        self, sample_of: Mapping[int, Sample], suspects: Iterable[Suspect], misrouted: set[End]
+    ) -> Iterator[Finding]:
+        """Warn of the dead samples that no finding explains. A part that is only slow explains none."""
+        names = {
+            name
+            for suspect in suspects
+            if any(sample_of[id(failure)].symptom for failure in suspect.failures)
+            for name in suspect.group
+        }
+        left = [
+            sample
+            for sample in sample_of.values()
+            if sample.symptom == "dead" and misrouted.isdisjoint(sample.ends)
+            if names.isdisjoint(self._parts_crossed(sample))
+        ]
+        if left:
+            yield dropped(left, self._ports)
+
+    def _parts_crossed(self, sample: Sample) -> list[str]:
+        source, target = (self._ports[end] for end in sample.ends)
+        return [source.name, target.name, *(leaf.name for leaf, _ in leaves_between(source, target))]
 
     def _of(self, port: Port) -> Evidence:
         return self._evidence[self._fabrics.get(port.host, "")]
@@ -175,9 +248,8 @@ class BandwidthAnalyzer:
             if end in self.suspected or end not in self._parts:
                 continue
             if end in self.proven:
-                yield from (
-                    check.finding(end.host, self._parts[end], None) for check in (BANDWIDTH, MTU, LOSS)
-                )
+                passed = (MTU, LOSS) if end in self._slow_alike else (BANDWIDTH, MTU, LOSS)
+                yield from (check.finding(end.host, self._parts[end], None) for check in passed)
             elif end.host not in hosts_named and (end in self.judged or end in untried):
                 yield BANDWIDTH.finding(end.host, self._parts[end], _not_measured(untried.get(end)))
 
@@ -186,10 +258,8 @@ class BandwidthAnalyzer:
             port = self._ports[end]
             ways = [self._of(port).best_gbps.get((port, way)) for way in (SENDING, RECEIVING)]
             if all(ways) or end in self.suspected:
-                yield (
-                    end,
-                    Bandwidth(min(gbps or 0 for gbps in ways), self._of(port).marks.of(port, port).gbps),
-                )
+                mark = self._slow_alike.get(end) or self._of(port).marks.of(port, port)
+                yield end, Bandwidth(min(gbps or 0 for gbps in ways), mark.gbps)
 
     def figures(self) -> list[RailFigures]:
         bests, outcomes = defaultdict(list), defaultdict(list)
@@ -240,11 +310,6 @@ def _why_unsure(group: Sequence[Suspect]) -> str:
 
 def _not_measured(outcome: Outcome | None) -> Problem:
     if outcome is None:
-        return UNPAIRED[Cause.NO_PEER]
-    fixes = {
-        Cause.CLOSED_PORT: _CLOSED_PORT,
-        Cause.NO_SHARED_TOOL: "Install pyverbs or perftest on both hosts.",
-        Cause.PERFTEST_ERROR: "Install pyverbs, or one release of perftest on both hosts. See `ulimit -l`.",
-    }
-    fix = fixes.get(outcome["cause"], "Resolve the other hosts' findings and run again.")
+        return _NOT_PROVEN
+    fix = "Resolve the other hosts' findings and run again."
     return Problem(f"Not measured: {outcome['detail']}", {"cause": outcome["cause"].value}, "unknown", fix)

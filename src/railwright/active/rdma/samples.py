@@ -1,10 +1,13 @@
 """From the stored results of the fabric test to measurements."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from railwright.active.rdma.stored import HostWave, ring_results
-from railwright.fabric.model import Measurement, Port
+from railwright.fabric.contention import Topology
+from railwright.fabric.model import Measurement, Observation, Port
 from railwright.fabric.ring import End, Pair
 from railwright.node.probe.rdma.results import BandwidthResult
 from railwright.node.results import Cause, Status, as_a
@@ -29,6 +32,7 @@ class Sample(NamedTuple):
     calls: bool  # whether the sender's worker connected to the other
     seconds: float  # 0 where only single packets were tried
     outcome: BandwidthResult
+    round: str = ""  # the same for the samples of one round of one wave
 
     @property
     def ends(self) -> Pair:
@@ -58,14 +62,26 @@ class Sample(NamedTuple):
         )
 
 
+def observed(
+    samples: Iterable[Sample], ports: Mapping[End, Port], topology: Topology
+) -> Iterator[tuple[Observation, Sample]]:
+    """Yield each sample for the locator, which must know what else its round sent across the spine."""
+    rounds: defaultdict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        rounds[sample.round].append(sample)
+    for together in rounds.values():
+        broken = [sample.symptom not in (None, "loss") for sample in together]
+        measurements = [sample.measurement(ports) for sample in together]
+        yield from zip(topology.observe(measurements, broken), together, strict=True)
+
+
 def samples_of(host: str, wave: HostWave) -> Iterator[Sample]:
     """Yield the samples in a host's file of one wave."""
     results = {result["id"]: result for result in wave.get("measurements", ())}
     for end in wave.get("planned", ()):
         if end["id"] in results:
-            yield Sample(
-                End(host, end["port"]), end["peer"], end["calls"], end.get("seconds", 0), results[end["id"]]
-            )
+            source, turn = End(host, end["port"]), sys.intern(end["id"].rpartition(".")[0])
+            yield Sample(source, end["peer"], end["calls"], end.get("seconds", 0), results[end["id"]], turn)
 
 
 def ring_samples_of(host: str, results: HostResults) -> Iterator[Sample]:

@@ -1,8 +1,9 @@
 """The fabric test's files in a run folder."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from railwright.fabric.model import Port
+from railwright.fabric.ring import End
 from railwright.node.probe.rdma.results import BandwidthResult
 from railwright.node.results import Cause, as_a, skipped
 from railwright.store.documents import MAX_HOST_MIB
@@ -12,7 +13,7 @@ from railwright.store.run import RunFolder, StoredFile
 
 class WavePlan(TypedDict, total=False):
     kind: Literal["first", "all_pairs", "retest", "soak"]
-    rounds: list[int]  # the start and the end of a span of the tournament or of the soak
+    rounds: list[int]  # the start and the end of a span of the rounds of its kind
     seconds: float  # under load, in each direction
 
 
@@ -20,6 +21,7 @@ class FabricPlan(TypedDict):
     ports: list[Port]
     waves: list[WavePlan]
     planned: int  # how many of the waves have their hosts' files
+    bottlenecks: NotRequired[list[list[End]]]  # each a host's ports that cannot all be loaded at once
 
 
 class HostWave(TypedDict, total=False):

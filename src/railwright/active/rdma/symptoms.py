@@ -1,16 +1,20 @@
 """The kind of fault that a suspect's failed samples show, in words."""
 
 import statistics
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from railwright.active.rdma.links import LINK, specific_fix
 from railwright.active.rdma.samples import Sample
 from railwright.active.rdma.suspects import name_of
-from railwright.fabric.model import Suspect
-from railwright.fabric.thresholds import Mark
-from railwright.node.checks.core import FAILS_OR_WARNS, Check, Problem, against
-from railwright.node.checks.finding import DRAIN, HANDS
+from railwright.fabric.model import Port, Suspect
+from railwright.fabric.ring import End
+from railwright.fabric.thresholds import Mark, Shortfall
+from railwright.fabric.uplinks import Gathering
+from railwright.hostranges import fold
+from railwright.node.checks.core import FAILS_OR_WARNS, WARNS, Check, Problem, against
+from railwright.node.checks.finding import DRAIN, HANDS, Finding, Part
 
 BANDWIDTH = Check(
     "fabric.bandwidth",
@@ -35,6 +39,26 @@ LOSS = Check(
     FAILS_OR_WARNS,
     ("rdma statistic show link {device}/{port}",),
 )
+DROPPED = Check(
+    "fabric.dropped",
+    "Congestion slows a connection, and does not end it. So a sample in which nothing arrived, between ports "
+    "that pass otherwise, points to a path that drops packets, and a job that is hashed onto it fails.",
+    "See the state and the drop counters of the links between those ports' switches. Run again with --soak.",
+    severity=WARNS,
+)
+UNDER_LOAD = Check(
+    "fabric.under_load",
+    "Flows that cross the spine together slow each other, so such samples convict nobody. A leaf warns when "
+    "its samples are far slower than the other leaves' under the same load, as in a soak.",
+    "Run again, which retests it alone. Compare the number and state of its uplinks with the other leaves'.",
+    severity=WARNS,
+)
+_COMMON_CAUSE_FIX = (
+    "Look for what the ports have in common, and leave the cables alone: the hosts' settings (ACS, IOMMU, "
+    "relaxed ordering, the power profile), the traffic class, the MTU, and PFC and ECN on the switches. The "
+    "test's own shape can be the limit too: try other railwright_queue_pairs and railwright_message_kib."
+)
+_MOST_LISTED = 50
 LEAF_FIX = (
     "See the state, speed, MTU and error counters of the leaves' uplinks. If railwright_leaves does not name "
     "each port's switch, state it, and the leaf can be named."
@@ -100,3 +124,65 @@ def _problem(
     fix = specific_fix(outcomes)
     what = "Bytes arrive changed" if symptom == "wrong_bytes" else "The link is up, but nothing passes"
     return LINK, Problem(f"{what}{way}: {errors[0]}", {"errors": errors}, fix=fix, needs=() if fix else None)
+
+
+def common_cause(shortfalls: Sequence[Shortfall]) -> Finding:
+    """Return the one finding for all ports that miss their threshold alike."""
+    mark, usual_gbps, _ = max(shortfalls, key=lambda shortfall: len(shortfall.ports))
+    ports = [port for shortfall in shortfalls for port in shortfall.ports]
+    hosts = sorted({port.host for port in ports})
+    summary = (
+        f"{len(ports)} ports are slow alike, at about {usual_gbps:.3g} Gb/s under the threshold of "
+        f"{mark.gbps:.3g}, so they have a common cause"
+    )
+    evidence = against(
+        usual_gbps,
+        float(f"{mark.gbps:.4g}"),
+        mark.source,
+        fault="common_cause",
+        ports=len(ports),
+        hosts=hosts,
+    )
+    problem = Problem(summary, evidence, fix=_COMMON_CAUSE_FIX, needs=())
+    return BANDWIDTH.finding(None, Part("hosts", fold(hosts)), problem)
+
+
+def dropped(samples: Sequence[Sample], ports: Mapping[End, Port]) -> Finding:
+    """Return the one warning for all samples in which nothing arrived, and that no finding explains."""
+    pairs = sorted({sample.ends for sample in samples})
+    crossings = Counter(leaf for pair in pairs for leaf in {ports[end].leaf for end in pair} if leaf)
+    most = max(crossings.values(), default=0)
+    leaves = sorted(
+        leaf for leaf, count in crossings.items() if count == most and (most > 1 or not pairs[1:])
+    )
+    listed = [list(map(name_of, pair)) for pair in pairs[:_MOST_LISTED]]
+    summary = f"Nothing arrived from {' to '.join(listed[0])}"
+    if pairs[1:]:
+        summary += f" and in {len(pairs) - 1} more of the pairs"
+    summary += ", though the ports pass in other samples"
+    if leaves:
+        count = f"{most} of the pairs have" if pairs[1:] else "The pair has"
+        summary += f". {count} a port on {' and on '.join(leaves[:2])}"
+    hosts = sorted({end.host for pair in pairs for end in pair})
+    evidence = {
+        "samples": len(samples),
+        "pairs": listed,
+        "leaves": leaves,
+        "errors": sorted({sample.outcome["detail"] for sample in samples})[:_MOST_LISTED],
+        "hosts": hosts,
+    }
+    part = Part("leaf", " - ".join(leaves[:2])) if leaves else Part("hosts", fold(hosts))
+    return DROPPED.finding(None, part, Problem(summary, evidence, "warn"))
+
+
+def under_load(slow: Gathering) -> Finding:
+    gbps = statistics.median_low(sample.gbps or 0 for sample in slow.failures)
+    hosts = sorted({port.host for port in slow.ports})
+    summary = (
+        f"Slower across the spine than its peers under the same load, in {len(slow.failures)} samples. "
+        "No retest alone has confirmed it"
+    )
+    evidence = {"observed": gbps, "samples": len(slow.failures), "leaves": slow.leaves, "hosts": hosts}
+    names = slow.leaves or [port.name for port in slow.ports]
+    part = Part("leaf" if slow.leaves else "link", " - ".join(names))
+    return UNDER_LOAD.finding(None, part, Problem(summary, evidence, "warn"))
