@@ -8,7 +8,7 @@ from railwright.active.rdma.waves import WavePlanner, both_ends
 from railwright.active.survey.cabling import Cabling, surveys_of
 from railwright.cabling.hosts import HostPort, ports_of
 from railwright.fabric.cross_rail import across_rails
-from railwright.fabric.line_rates import Reach, line_gbps, reach_of
+from railwright.fabric.line_rates import Reach, bottlenecks, line_gbps_alone, reach_of
 from railwright.fabric.model import Port
 from railwright.fabric.rails import match_rails
 from railwright.fabric.ring import End, in_rounds, ring
@@ -30,6 +30,7 @@ class _Layout:
         self._run, self._settings = run, settings
         self.ports: dict[End, Port] = {}  # with no rail yet
         self.reaches: dict[End, Reach] = {}
+        self.bottlenecks: list[list[End]] = []
         self._cabled: list[HostPort] = []
         # Rail -> host -> port. Hosts of differently named fabrics share no rail.
         self.rails: dict[str, dict[str, str]] = {}
@@ -52,7 +53,8 @@ class _Layout:
         declared = leaves_of(host, settings.get("leaves"))
         leaves = {port.name: leaf for name, leaf in declared.items() for port in named_ports(snapshot, name)}
         threshold = expected_of(host, [], settings.get("expect")).stated.get("bandwidth_gbps")
-        lines = line_gbps(snapshot, rails)
+        lines = line_gbps_alone(snapshot, rails)
+        self.bottlenecks += ([End(host, name) for name in names] for names in bottlenecks(snapshot, rails))
         self._cabled += ports_of(Node(snapshot))
         for port in rails:
             end = End(host, port.name)
@@ -101,7 +103,7 @@ def plan_first_wave(run: RunFolder, options: RunOptions) -> WavePlanner:
     for port, reach in measured.items():
         fabrics.setdefault(results[port.host]["settings"]["fabric"], {})[port] = reach
     across = [pair for reaches in fabrics.values() for pair in across_rails(reaches)]
-    return WavePlanner.begin(run, list(measured), across, options)
+    return WavePlanner.begin(run, list(measured), across, options, layout.bottlenecks)
 
 
 def _pair_hosts(schedules: Mapping[str, Schedule], controls: Mapping[str, WorkerAddress]) -> None:
