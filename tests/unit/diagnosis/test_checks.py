@@ -33,7 +33,7 @@ ELSEWHERE = {
     "test_sweep.py": "fabric.spine_link",
     "test_proofs.py": "rdma.path ucx.rail ucx.all_rails ucx.job",
     "test_fabric.py": "fabric.bandwidth fabric.mtu fabric.loss fabric.loopback fabric.latency "
-    "fabric.cross_rail fabric.leaves fabric.control",
+    "fabric.cross_rail fabric.leaves fabric.control fabric.dropped fabric.under_load",
     "test_uplinks.py": "fabric.uplinks",
     "test_incast.py": "fabric.incast fabric.pfc fabric.ecn",
     "test_cabling.py": "cabling.leaf cabling.rate cabling.uplinks cabling.missing",
