@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from railwright.active.rdma.firewall_rules import commands_for
+from railwright.active.control_plane.firewall_rules import commands_for
 from support.lasting_hosts import booted
 from support.namespaces import Namespaces
 

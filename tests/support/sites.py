@@ -195,6 +195,7 @@ class Site:
             return unusual
         is_loaded = order["arguments"]["seconds"] and "status" not in unusual
         figures = {"gbps": 385, "round_trip_us": 4.0} if is_loaded else {}
+        figures |= {"queue_pairs": 8, "message_bytes": 1 << 20, "qos": [106, "NCCL_IB_TC", 0, "the default"]}
         return {**PASS, "tool": "pyverbs", "began": 0, "counters": {}, **figures, **unusual}
 
     def probe_bursts(self, host, order):

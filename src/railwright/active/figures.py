@@ -1,6 +1,17 @@
 """The figures that the active tests add to a report. The report's schema is made from these types."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
+
+
+class Traffic(TypedDict):
+    """How samples were sent. The class and the level each come with their source."""
+
+    queue_pairs: int
+    message_bytes: int
+    traffic_class: int
+    traffic_class_from: str
+    service_level: int
+    service_level_from: str
 
 
 class RailFigures(TypedDict):
@@ -14,6 +25,7 @@ class RailFigures(TypedDict):
     most_gbps: float
     round_trip_us: float
     tools: list[str]
+    traffic: NotRequired[list[Traffic]]
 
 
 class UplinkFigures(TypedDict):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from railwright.diagnosis.levels import is_of_a_soak, level_of
+from railwright.diagnosis.levels import is_of_a_load_test, is_of_a_soak, level_of
 from railwright.diagnosis.records import HostRecord
 from railwright.diagnosis.runs import ReadRun
 from railwright.node.checks.finding import Finding
@@ -67,7 +67,8 @@ def _repeats_test(finding: Finding, host: str, run: ReadRun) -> bool:
         return False
     if is_of_a_soak(finding) and not record.passes["soak.run"]:
         return False
-    if finding.check in _OPTIONAL and not (record.passes[finding.check] or "pass" in statuses):
+    is_optional = finding.check in _OPTIONAL or is_of_a_load_test(finding)
+    if is_optional and not (record.passes[finding.check] or "pass" in statuses):
         return False
     tested, parts = record.tested, record.parts
     if level == "job":

@@ -15,6 +15,7 @@ FLOWS_A_LEAF = 512
 _USUAL_LEAF = 16
 _PAIRS_A_LEAF = 4  # on each rail, so that one port's fault cannot pass for the leaf's
 _RETESTED, _REPEATS, _TRACED_CONTROLS = 8, 8, 4
+_MOST_RETESTED_PAIRS = 1024
 
 
 class Flow(NamedTuple):
@@ -101,16 +102,23 @@ def by_pair(samples: Iterable[FlowSample]) -> dict[PortPair, dict[Flow, list[Flo
     return {pair: flows for pair, flows in grouped.items() if pair in failing}
 
 
+def worth_retesting(samples: Sequence[FlowSample]) -> list[FlowSample]:
+    """Return one pair's worst few samples of the sweep, and as many that passed. With no failure, none."""
+    failed = sorted(
+        (sample for sample in samples if sample.has_failed), key=lambda sample: bool(sample.arrived)
+    )
+    controls = [sample for sample in samples if sample.arrived == sample.sent]
+    return [*failed[:_RETESTED], *controls[:_RETESTED]] if failed else []
+
+
 def retests(samples: Iterable[FlowSample]) -> list[Flow]:
-    """Repeat the failed flows with their labels, beside as many flows of the same pair that passed."""
-    wanted = []
-    for flows in by_pair(samples).values():
-        if all(len(own) == 1 for own in flows.values()):
-            firsts = sorted((own[0] for own in flows.values()), key=lambda sample: bool(sample.arrived))
-            failed = [sample.flow for sample in firsts if sample.has_failed]
-            controls = [sample.flow for sample in firsts if sample.arrived == sample.sent]
-            wanted += [*failed[:_RETESTED], *controls[:_RETESTED]] * _REPEATS
-    return wanted
+    """Repeat the failed flows with their labels, beside flows of the same pair that passed."""
+    pairs = by_pair(samples).values()
+    if any(own[1:] for flows in pairs for own in flows.values()):
+        return []
+    chosen = [worth_retesting([own[0] for own in flows.values()]) for flows in pairs]
+    chosen.sort(key=lambda own: (bool(own[0].arrived), -sum(sample.has_failed for sample in own)))
+    return [sample.flow for own in chosen[:_MOST_RETESTED_PAIRS] for sample in own * _REPEATS]
 
 
 def keeps_failing(samples: Sequence[FlowSample]) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from railwright.active.figures import Traffic
 from railwright.diagnosis.document import HostTotals, ReportJson
 from railwright.hostranges import fold
 from railwright.node.checks import Part
@@ -183,6 +184,7 @@ def notes(report: ReportJson) -> Iterator[str]:
         tools = " and ".join(sorted({tool for rail in rails for tool in rail["tools"]}))
         total = sum(rail["ports"] for rail in rails)
         yield f"Measured with {tools}: {total} ports, at {least:.3g} to {most:.3g} Gb/s"
+        yield from dict.fromkeys(_traffic(sent) for rail in rails for sent in rail.get("traffic", ()))
     for gpus in report.get("gpu_memory", ()):
         speeds = f"{gpus['least_gbps']:.3g} to {gpus['most_gbps']:.3g} Gb/s"
         yield f"Measured from GPU memory: {plural(gpus['gpus'], 'GPU')}, at {speeds}"
@@ -221,3 +223,10 @@ def notes(report: ReportJson) -> Iterator[str]:
             what = " ".join([waiver["check"], waiver["hosts"], *waiver["parts"]])
             expired = ", and has expired" if waiver["has_expired"] else ""
             yield f"A waiver matched nothing{expired}: {what}: {waiver.get('why_unmatched', 'no finding')}"
+
+
+def _traffic(sent: Traffic) -> str:
+    load = f"{plural(sent['queue_pairs'], 'queue pair')} of {sent['message_bytes'] >> 10} KiB messages"
+    traffic_class = f"traffic class {sent['traffic_class']} (from {sent['traffic_class_from']})"
+    level = f"service level {sent['service_level']} (from {sent['service_level_from']})"
+    return f"Sent on {load}, in {traffic_class} and {level}"

@@ -6,9 +6,9 @@ import itertools
 import pytest
 
 from railwright.active.options import RunOptions, soak_seconds
-from railwright.active.rdma.bandwidth import BandwidthAnalyzer
 from railwright.active.rdma.stored import host_wave
 from railwright.active.rdma.waves import WavePlanner
+from railwright.active.sweep.judge import SweepAnalyzer
 from railwright.errors import InputError
 from railwright.fabric import Port
 from railwright.fabric.cross_rail import across_rails
@@ -398,12 +398,7 @@ def test_a_bad_uplink_between_two_small_leaves_is_put_on_no_host(tmp_path, knows
 
 @pytest.mark.parametrize(("hosts_a_leaf", "unproven"), [(2, set()), (1, set(HOSTS))])
 def test_samples_that_another_finding_explains_are_left_out(tmp_path, monkeypatch, hosts_a_leaf, unproven):
-    def explained(sample):
-        assert sample.symptom
-        return True
-
-    findings = functools.partialmethod(BandwidthAnalyzer.findings, explained=explained)
-    monkeypatch.setattr(BandwidthAnalyzer, "findings", findings)
+    monkeypatch.setattr(SweepAnalyzer, "explains", lambda *_: True)
     bad_uplinks = {f"leaf0-{number}": "dead" for number in range(4)}
     site = ClosSite(4, hosts_a_leaf=hosts_a_leaf, rails_a_leaf=4, uplinks=1, bad_uplinks=bad_uplinks)
     found = {(status, host) for _, status, host, _ in named(site.validate(tmp_path), ALL)}

@@ -7,7 +7,7 @@ import shlex
 import pytest
 from ansible.parsing.splitter import parse_kv
 
-from railwright.active.rdma.firewall_rules import FirewallRules, commands_for
+from railwright.active.control_plane.firewall_rules import FirewallRules, commands_for
 from railwright.node.checks.finding import Finding, Part, host_part
 from railwright.node.model import Snapshot
 from railwright.store.run import Access

@@ -12,6 +12,7 @@ from support.fleets import diagnosed, named, only
 from support.results import PASS, outcome
 from support.sites import Site, on
 from support.spines import Clos
+from support.topologies import railwright
 
 ALL = ("fail", "warn", "unknown")
 DEAD = outcome("fail", "transfer", "the peer never acknowledged it")
@@ -134,7 +135,17 @@ def test_a_bad_link_stands_until_a_later_run_has_swept_again(tmp_path, flows, st
         site.validate(tmp_path / str(day), **options)
         site.run.amend(started=f"2030-01-0{day}T00:00:00Z")
     merged = diagnose([site.run.path for site in sites])
-    assert [finding.check for finding in merged.findings if finding.status == "fail"] == ["fabric.spine_link"] * stands
+    assert [finding.check for finding in merged.findings if finding.status == "fail"] == [
+        "fabric.spine_link"
+    ] * stands
+
+
+def test_the_report_and_the_repeating_command_give_the_class_and_the_load(tmp_path):
+    site = Site(on(("gpu3", "mlx5_1"), gbps=100))
+    commands = only(site.validate(tmp_path))["commands"]
+    assert sum("-q 8 -s 1048576 --tclass=106 -S 0" in command for command in commands) == 2
+    printed = railwright("diagnose", site.run.path).out
+    assert "8 queue pairs of 1024 KiB messages, in traffic class 106 (from NCCL_IB_TC)" in printed
 
 
 def test_the_sweep_can_be_left_out(tmp_path):

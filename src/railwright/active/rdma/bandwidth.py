@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
-from railwright.active.figures import RailFigures
+from railwright.active.figures import RailFigures, Traffic
 from railwright.active.outcomes import problem_of
 from railwright.active.protocol import Bandwidth, TestedHost
 from railwright.active.rdma import cross_rail
@@ -282,9 +282,22 @@ class BandwidthAnalyzer:
                     result.get("round_trip_us") or 0 for result in outcomes[rail]
                 ),
                 "tools": sorted({result["tool"] for result in outcomes[rail]}),
+                "traffic": _traffic_in(outcomes[rail]),
             }
             for rail, speeds in bests.items()
         ]
+
+
+def _traffic_in(results: Iterable[BandwidthResult]) -> list[Traffic]:
+    kinds = {
+        (result["queue_pairs"], result["message_bytes"], result["qos"])
+        for result in results
+        if "qos" in result
+    }
+    return [
+        cast(Traffic, {"queue_pairs": queue_pairs, "message_bytes": size, **qos._asdict()})
+        for queue_pairs, size, qos in sorted(kinds)
+    ]
 
 
 def _needed(result: BandwidthResult) -> BandwidthResult:

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from railwright.active.control_plane import judge as control_plane
+from railwright.active.control_plane.firewall_rules import FirewallRules
 from railwright.active.figures import Figures
 from railwright.active.nccl import bootstrap
 from railwright.active.protocol import Judge, TestedHost, TestedParts
-from railwright.active.rdma import bandwidth, control_plane, links, path_and_ucx, ports
+from railwright.active.rdma import bandwidth, links, path_and_ucx, ports
 from railwright.active.rdma.filtering import suspecting_a_filter
-from railwright.active.rdma.firewall_rules import FirewallRules
 from railwright.active.rdma.samples import Sample, end_of, ring_samples_of, samples_of
 from railwright.active.rdma.stored import FabricPlan, fabric_plan, host_wave
 from railwright.active.run_faults import crashes_in, missing_files
@@ -71,7 +72,11 @@ class FabricJudge(Judge):
         sweep = SweepAnalyzer(self._run, {end_of(port): port for port in self._plan["ports"]})
         yield from control.findings({host for host, own in self._evidence.items() if own.is_soak_stopped})
         yield from self._ports.findings()
-        findings = list(measured.findings(self._links.misrouted, control.hosts_named))
+
+        def is_explained(sample: Sample) -> bool:
+            return sample.symptom in (None, "dead", "loss") and sweep.explains(sample.ends)
+
+        findings = list(measured.findings(self._links.misrouted, control.hosts_named, is_explained))
         yield from suspecting_a_filter(findings, measured.roce_ports)
         suspected = measured.suspected | measured.ends_of(control.hosts_named)
         yield from self._links.findings(measured.judged, suspected, sweep.explains)

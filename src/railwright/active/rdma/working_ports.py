@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from railwright.active.protocol import Planning
-from railwright.active.rdma.samples import Sample, end_of, samples_of
+from railwright.active.rdma.samples import Sample, end_of, observed, samples_of
 from railwright.active.rdma.stored import fabric_plan, host_wave
-from railwright.fabric import Port, locate
-from railwright.fabric.ring import End
+from railwright.fabric import Port
+from railwright.fabric.contention import Topology
+from railwright.fabric.evidence import RECEIVING, SENDING, Evidence
+from railwright.fabric.locating import suspects_in
 from railwright.store.run import RunFolder
 
 
@@ -30,11 +32,11 @@ def working_ports(planning: Planning) -> dict[Port, float]:
 def _working(run: RunFolder, waves: int) -> dict[Port, float]:
     """Return the ports that have sent and received without a symptom, and are not named as faulty."""
     ports = {end_of(port): port for port in fabric_plan(run)["ports"]}
-    measurements, sent, received = [], dict[End, float](), dict[End, float]()
-    for sample in bandwidth_samples(run):
-        measurements.append(measurement := sample.measurement(ports))
-        for best, end in (sent, sample.source), (received, sample.target):
-            best[end] = max(best.get(end, 0), measurement.gbps or 0)
-    faulty = {suspect.name for suspect in locate(ports.values(), measurements) if suspect.certain}
-    speeds = {port: min(sent.get(end, 0), received.get(end, 0)) for end, port in ports.items()}
+    topology = Topology(ports.values())
+    evidence = Evidence(observation for observation, _ in observed(bandwidth_samples(run), ports, topology))
+    faulty = {suspect.name for suspect in suspects_in(evidence, topology) if suspect.certain}
+    speeds = {
+        port: min(evidence.best_gbps.get((port, way), 0) for way in (SENDING, RECEIVING))
+        for port in ports.values()
+    }
     return {port: gbps for port, gbps in speeds.items() if gbps and port.name not in faulty}

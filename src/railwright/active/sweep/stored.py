@@ -27,7 +27,7 @@ class _Ends(TypedDict):
 
 
 class SweptWay(_Ends, total=False):
-    """One direction of a pair. Its bursts are kept only where one failed, as a large fleet has millions."""
+    """One direction of a pair. Only the bursts worth retesting are kept, as a large fleet has millions."""
 
     is_doubtful: bool  # an end failed the bandwidth test, and may itself be at fault
     flows: int

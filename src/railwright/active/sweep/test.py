@@ -12,7 +12,7 @@ from railwright.active.rdma.working_ports import bandwidth_samples, working_port
 from railwright.active.sweep.judge import CHECKS
 from railwright.active.sweep.stored import SWEEP, Burst, SweptWay, TracedFlow, samples_in
 from railwright.fabric import Flow, FlowSample, Port, flows_to_trace
-from railwright.fabric.flows import retests, sweep_pairs
+from railwright.fabric.flows import retests, sweep_pairs, worth_retesting
 from railwright.fabric.ring import End, Pair
 from railwright.node.probe.sweep.probes import BURST_PACKETS, BurstResult, Labels, TraceResult, bursts, traces
 from railwright.node.results import AnyResult, Cause, brief, has_passed, unknown
@@ -48,8 +48,12 @@ def plan(planning: Planning) -> Iterator[Wave]:
         way.pop("untested", None)
         if not has_passed(result):
             way["untested"] = brief(result)
-        elif "bursts" in way or min(result["arrived"]) < BURST_PACKETS:
-            way.setdefault("bursts", []).extend(map(Burst._make, zip(sent, result["arrived"], strict=True)))
+        elif "bursts" in way:
+            way["bursts"] += map(Burst._make, zip(sent, result["arrived"], strict=True))
+        elif min(result["arrived"]) < BURST_PACKETS:
+            way["bursts"] = list(map(Burst._make, zip(sent, result["arrived"], strict=True)))
+            kept = worth_retesting(list(samples_in(way, ports)))
+            way["bursts"] = [Burst(sample.flow.label, sample.arrived or 0) for sample in kept]
 
     def keep_traces(way: SweptWay, sent: Sequence[int], result: TraceResult) -> None:
         if has_passed(result):

@@ -1,0 +1,1 @@
+"""Findings about the connections between workers, and the firewall rules that they need."""
