@@ -65,27 +65,28 @@ def locate_links(samples: Iterable[FlowSample], traces: Iterable[Trace] = ()) ->
     histories = {flow: own for flows in pairs.values() for flow, own in flows.items()}
     failing = [flow for flow, own in histories.items() if keeps_failing(own)]
     suspects = _merged(list(_bad_links(failing, pairs, _Paths(traces))))
-    placed = {flow for suspect in suspects for flow in suspect.flows}
-    named = {leaf for suspect in suspects for leaf in suspect.leaves}
     # A pair's retests can hit a named link so often that its loss seems not to follow the label.
-    rest = (
-        flow for flow in failing if flow not in placed and named.isdisjoint(port.leaf for port in flow.pair)
-    )
+    placed = {flow for suspect in suspects for flow in suspect.flows}
+    rest = _apart_from(suspects, (flow for flow in failing if flow not in placed))
     for leaves, flows in _elected({flow: _leaves_of(flow) for flow in rest}):
         suspects.append(LinkSuspect("any_label", tuple(leaf.name for leaf in leaves), (), (), flows))
     # Congestion can cost a packet, but a burst of which nothing arrived is never discarded.
-    explained, named = _pairs_of(failing), {leaf for suspect in suspects for leaf in suspect.leaves}
-    once = _in_order(
-        flow
-        for flow, own in histories.items()
-        if any(sample.arrived == 0 for sample in own)
-        and flow.pair not in explained
-        and named.isdisjoint(port.leaf for port in flow.pair)
-    )
+    empty = (flow for flow, own in histories.items() if any(sample.arrived == 0 for sample in own))
+    once = _apart_from(suspects, empty)
     if once:
         shared = set.intersection(*({leaf.name for leaf in _leaves_of(flow)} for flow in once))
         suspects.append(LinkSuspect("once", tuple(sorted(shared)), (), (), once))
     return suspects
+
+
+def _apart_from(suspects: Sequence[LinkSuspect], flows: Iterable[Flow]) -> tuple[Flow, ...]:
+    """Return the flows that no suspect accounts for. Any can have crossed a suspect's unnamed leaf."""
+    pairs = _pairs_of(flow for suspect in suspects for flow in suspect.flows)
+    named: set[str | None] = {leaf for suspect in suspects for leaf in suspect.leaves}
+    named.update(None for pair in pairs for port in pair if port.leaf is None)
+    return _in_order(
+        flow for flow in flows if flow.pair not in pairs and named.isdisjoint(port.leaf for port in flow.pair)
+    )
 
 
 def _bad_links(
