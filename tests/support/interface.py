@@ -46,6 +46,9 @@ def _documented_python() -> list[tuple[str, object, str]]:
     cards = "ethernet function gpu nic nvswitch switch"
     return [
         ("railwright.fabric", fabric, "Measurement Port all_pairs locate plan"),
+        ("railwright.fabric", fabric, "FlowSample Trace flows_to_trace locate_links plan_flows"),
+        ("fabric.Flow", fabric.Flow, "label source target"),
+        ("fabric.LinkSuspect", fabric.LinkSuspect, "certain fault flows name"),
         ("fabric.Port", fabric.Port, "pass_gbps"),
         ("fabric.Suspect", fabric.Suspect("port", "mlx5_0", True), "certain direction fault kind name"),
         ("railwright.node.checks", checks, "Problem against check"),

@@ -126,16 +126,18 @@ class Evidence:
             path: Port(path.host, path.pci, path.rail, "leaf", pass_gbps=threshold.gbps)
             for path, threshold in self.thresholds.items()
         }
-        taken = {
-            id(measurement): (measurement, sample)
-            for sample in samples
-            for measurement in [Measurement(ports[sample.source], ports[sample.target], gbps_of(sample))]
-        }
+        measurements = [
+            Measurement(ports[sample.source], ports[sample.target], gbps_of(sample)) for sample in samples
+        ]
+        taken = defaultdict[object, list[Sample]](list)
+        for measurement, sample in zip(measurements, samples, strict=True):
+            taken[measurement].append(sample)
         by_name, groups = {path.name: path for path in ports}, []
-        suspects = locate(ports.values(), [measurement for measurement, _ in taken.values()])
+        suspects = locate(ports.values(), measurements)
         for suspect in {suspect.group: suspect for suspect in suspects if suspect.kind == "port"}.values():
             paths = [by_name[name] for name in suspect.group]
             # Two failures may be the two directions of one bad moment.
             if suspect.certain or (len(suspect.failures) > 2 and not reached.issuperset(paths)):
-                groups.append(Group(suspect, paths, [taken[id(failure)][1] for failure in suspect.failures]))
+                failures = [sample for failure in dict.fromkeys(suspect.failures) for sample in taken[failure]]
+                groups.append(Group(suspect, paths, failures))
         return groups
