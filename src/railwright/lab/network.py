@@ -79,7 +79,8 @@ class Namespace(NamedTuple):
         """Limit each interface's egress rate, or lift the limit for None. The queue is too long to fill."""
         commands = []
         for name, rate in mbps.items():
-            kind = f"tbf rate {rate}mbit burst 16k limit 8m" if rate else "pfifo"
+            # Any processor can empty a queue, so one on an uplink would reorder a flow's packets.
+            kind = f"tbf rate {rate}mbit burst 16k limit 8m" if rate else "noqueue"
             commands.append(f"qdisc replace dev {name} root {kind}")
         run([*self.enter, str(find_tool("tc")), "-batch", "-"], input="\n".join(commands))
 
