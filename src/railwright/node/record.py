@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Callable, ClassVar, TypeVar
+from typing import Annotated, Any, Callable, ClassVar, TypeVar
 
 R = TypeVar("R", bound="Record")
 
@@ -28,6 +28,18 @@ class MalformedRecord(ValueError):
     """JSON that does not have a record's shape."""
 
 
+class _Field:
+    """Raises UnknownField for a field. Python asks the class only where the record itself has no value."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, record: Record | None, kind: type) -> _Field:
+        if record is None:
+            return self
+        raise UnknownField(record.unknown[self._name])
+
+
 class Record:
     """Typed fields, declared as annotations.
 
@@ -41,6 +53,8 @@ class Record:
     def __init_subclass__(cls, found_by: str = "") -> None:
         """`found_by` names the fields that are never unknown."""
         cls._fields, cls._found_by = cls.__annotations__, found_by.split()
+        for name in cls._fields:
+            setattr(cls, name, _Field(name))
 
     def __init__(self, **fields: object) -> None:
         if fields.keys() != self._fields.keys():
@@ -50,13 +64,6 @@ class Record:
         for name in self.unknown:
             del fields[name]
         self.__dict__.update(fields)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name in self.__dict__.get("unknown", ()):
-                raise UnknownField(self.unknown[name])
-            raise AttributeError(f"{type(self).__name__} has no field {name!r}")
 
     def get(self, name: str, default: Any = None) -> Any:
         """A field or property, or `default` where it is unknown."""

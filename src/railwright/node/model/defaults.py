@@ -34,7 +34,6 @@ KINDS = {
 ALWAYS_WRITTEN = ("address", "role", "pci", "name", "number", "state", "index", "gid", "pid", "destination")
 
 _Object = dict[str, Json]
-_ENCODER = json.JSONEncoder(check_circular=False)
 
 
 def with_defaults(snapshot: _Object) -> _Object:
@@ -52,33 +51,32 @@ def with_defaults(snapshot: _Object) -> _Object:
     return {**snapshot, "defaults": {kind: defaults[kind] for kind in KINDS}}
 
 
-def _default_texts(document: _Object) -> dict[str, str]:
-    """Return each kind's default as JSON. Raises MalformedRecord for a bad shape or size."""
+def _defaults_of(document: _Object) -> dict[str, _Object]:
+    """Return each kind's default. Raises MalformedRecord for a bad shape or size."""
     defaults: Any = document["defaults"]  # not validated yet
     if not isinstance(defaults, dict) or not all(isinstance(defaults.get(kind, {}), dict) for kind in KINDS):
         raise MalformedRecord("defaults: expected an object for each kind of record")
     lists: dict[str, list[list[Any]]] = {"": [[document]]}
-    texts, size = {}, 0
+    size = 0
     for kind, outer_kinds in KINDS.items():
         lists[kind] = []
         for outer in outer_kinds:
             usual = defaults.get(outer, {}).get(kind) if outer else None
             held = (record.get(kind, usual) for record in chain(*lists[outer]) if isinstance(record, dict))
             lists[kind] += [items for items in held if isinstance(items, list)]
-        texts[kind] = _ENCODER.encode(defaults[kind]) if defaults.get(kind) else "{}"
-        size += len(texts[kind]) * sum(map(len, lists[kind]))
+        size += len(json.dumps(defaults.get(kind, {}))) * sum(map(len, lists[kind]))
         if size > MAX_FILLED_BYTES:
             raise MalformedRecord(f"with its defaults it is larger than {MAX_FILLED_BYTES >> 20} MiB")
-    return texts
+    return {kind: defaults.get(kind, {}) for kind in KINDS}
 
 
 def filled_in(document: _Object) -> _Object:
     """Return a copy with the defaults filled in. Malformed values are left for `from_json` to refuse."""
     records = {"": [dict(document)]}
-    for kind, text in _default_texts(document).items():
-        default = json.loads(text)
+    for kind, default in _defaults_of(document).items():
+        tables = {key: value for key, value in default.items() if isinstance(value, dict)}
         for outer, items in _lists_of(kind, records):
-            outer[kind] = [_merged(item, default) if isinstance(item, dict) else item for item in items]
+            outer[kind] = [_merged(item, default, tables) for item in items]
         records[kind] = _of_kind(kind, records)
     return records[""][0]
 
@@ -129,9 +127,12 @@ def _differences(record: _Object, default: _Object) -> _Object:
     return differences
 
 
-def _merged(record: _Object, default: _Object) -> _Object:
+def _merged(record: Json, default: _Object, tables: dict[str, _Object]) -> Json:
+    """Return a record with its default filled in. `tables` are the objects within the default."""
+    if not isinstance(record, dict):
+        return record
     merged = {**default, **record}
-    for key, value in record.items():
-        if isinstance(value, dict) and isinstance(usual := default.get(key), dict):
+    for key, usual in tables.items():
+        if isinstance(value := record.get(key), dict):
             merged[key] = {name: item for name, item in {**usual, **value}.items() if item is not None}
     return merged

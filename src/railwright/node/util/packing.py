@@ -26,11 +26,13 @@ def loads(text: str | bytes) -> Any:
         raise TooDeep from None
     level = [document]
     for _ in range(MAX_DEPTH + 1):
-        containers = [value for value in level if isinstance(value, (dict, list))]
-        level = [
-            item for value in containers for item in (value.values() if isinstance(value, dict) else value)
-        ]
-        if not level:
+        below: list[Json] = []
+        for value in level:
+            if type(value) is dict:
+                below += value.values()
+            elif type(value) is list:
+                below += value
+        if not (level := below):
             return document
     raise TooDeep
 
