@@ -101,8 +101,7 @@ class Reading:
             record.description = self._describe(node) if self._describe else None
 
     def _judge_linux(self, record: HostRecord, node: Node) -> None:
-        for check in NODE_CHECKS:
-            record.add(check.run(node))
+        record.add(finding for check in NODE_CHECKS for finding in check.run(node, record.passes))
         record.summary = self._summariser.summarise(node)
         record.ports = list(ports_of(node))
         record.add(self._site.run(node))

@@ -81,7 +81,8 @@ def _if_strict(finding: Finding, records: _Records) -> Finding:
 
 def _with_serial(finding: Finding, record: HostRecord) -> Finding:
     """Add serials to a finding's parts, since shared profiles omit them. A missing part gets none."""
-    if not record.summary or finding.check.endswith(".missing"):
+    is_of_no_card = not finding.part.pci and "also" not in finding.evidence
+    if is_of_no_card or not record.summary or finding.check.endswith(".missing"):
         return finding
     serials = record.summary.sample.serials
     part = finding.part._replace(serial=finding.part.serial or serials.get(finding.part.pci or ""))

@@ -73,7 +73,10 @@ class PciTree:
     def common_bridge(self, one: Optional[str], other: Optional[str]) -> Optional[str]:
         """Return the lowest bridge above both devices."""
         above_other = self.chain(other)[1:]
-        return next((bridge for bridge in self.chain(one)[1:] if bridge in above_other), None)
+        for bridge in self.chain(one)[1:]:
+            if bridge in above_other:
+                return bridge
+        return None
 
     def link_above(self, address: Optional[str]) -> Optional[PcieLink]:
         """Return the link above an endpoint or upstream port. A virtual function has its parent's link."""

@@ -58,9 +58,8 @@ class _Candidate:
 _Ports = list[_Candidate]
 
 
-def infer_rails(snapshot: Snapshot, addressed: Container[RdmaPort]) -> list[RdmaPort]:
+def infer_rails(snapshot: Snapshot, tree: PciTree, addressed: Container[RdmaPort]) -> list[RdmaPort]:
     """Return the rails in PCI order. `addressed` are the ports that have an IP address."""
-    tree = PciTree(snapshot)
     gpus = {gpu.pci for gpu in snapshot.get("gpus", [])}
     candidates = [
         _Candidate(tree, gpus, device, port, port in addressed)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Union
 
 from .model import RdmaPort, Snapshot
 from .model.text import ip_interface
-from .pcie import canonical_address
+from .pcie import PciTree, canonical_address
 from .rail_inference import infer_rails
 
 Interface = Union[ipaddress.IPv4Interface, ipaddress.IPv6Interface]
@@ -21,17 +21,25 @@ class RailSelection(NamedTuple):
     inferred: bool
 
 
-def select_rails(snapshot: Snapshot, declared: Sequence[str]) -> RailSelection:
-    """Return the declared rails in their order, or else inferred rails in PCI order."""
+def select_rails(
+    snapshot: Snapshot,
+    declared: Sequence[str],
+    tree: PciTree | None = None,
+    netdevs: NetdevIndex | None = None,
+) -> RailSelection:
+    """Return the declared rails in their order, or else inferred rails in PCI order.
+
+    `tree` and `netdevs` are the snapshot's look-ups, where the caller already has those.
+    """
     found = {name: named_ports(snapshot, name) for name in rail_names(declared)}
     if not found:
-        return RailSelection(infer_rails(snapshot, _addressed_ports(snapshot)), [], True)
+        addressed = _addressed_ports(snapshot, netdevs or NetdevIndex(snapshot))
+        return RailSelection(infer_rails(snapshot, tree or PciTree(snapshot), addressed), [], True)
     ports = {port.name: port for matches in found.values() for port in matches}
     return RailSelection(list(ports.values()), [name for name in found if not found[name]], False)
 
 
-def _addressed_ports(snapshot: Snapshot) -> set[RdmaPort]:
-    netdevs = NetdevIndex(snapshot)
+def _addressed_ports(snapshot: Snapshot, netdevs: NetdevIndex) -> set[RdmaPort]:
     ports = (port for device in snapshot.get("rdma", []) for port in device.get("ports", []))
     return {port for port in ports if _has_address(port, netdevs.addresses(netdevs.of(port)))}
 
@@ -71,6 +79,7 @@ class NetdevIndex:
     def __init__(self, snapshot: Snapshot) -> None:
         netdevs = snapshot.get("netdevs", [])
         self._named = {netdev.name: netdev for netdev in reversed(netdevs)}
+        self._routable: dict[str, list[Interface]] = {}
         self._stacked = [netdev for netdev in netdevs if netdev.get("lower")]
 
     def of(self, port: RdmaPort) -> list[str]:
@@ -87,13 +96,14 @@ class NetdevIndex:
 
     def addresses(self, names: Sequence[str]) -> list[Interface]:
         """Return the interfaces' addresses with their prefixes, IPv4 first, without link-local ones."""
-        found = (
-            ip_interface(text)
-            for netdev in filter(None, map(self._named.get, names))
-            for text in netdev.get("addresses", [])
-        )
-        routable = (address for address in found if not address.is_link_local)
-        return sorted(routable, key=lambda address: address.version)
+        found = [address for name in names if name in self._named for address in self._routable_of(name)]
+        return sorted(found, key=lambda address: address.version)
+
+    def _routable_of(self, name: str) -> list[Interface]:
+        if name not in self._routable:
+            addresses = map(ip_interface, self._named[name].get("addresses", []))
+            self._routable[name] = [address for address in addresses if not address.is_link_local]
+        return self._routable[name]
 
 
 def netdevs_of(snapshot: Snapshot, port: RdmaPort) -> list[str]:

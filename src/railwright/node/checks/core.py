@@ -76,12 +76,17 @@ class NodeCheck(NamedTuple):
     judge: Callable[[Any, Node], Optional[Problem]]
     has_one_cause: bool = False  # parts with the same failure are merged into one finding
 
-    def run(self, node: Node) -> list[Finding]:
+    def run(self, node: Node, passes: Optional[Counter[str]] = None) -> list[Finding]:
+        """Return a finding for each subject. With `passes`, a sound subject is only counted there."""
         try:
-            findings = [self._judged(part, subject, node) for part, subject in self.each(node)]
+            judged = [(part, self._problem(subject, node)) for part, subject in self.each(node)]
+            kept = judged if passes is None else [(part, problem) for part, problem in judged if problem]
+            findings = [self.check.finding(node.host, part, problem) for part, problem in kept]
         except (Exception, SystemExit) as error:
             return [self.check.finding(node.host, host_part(node.host), _unknown(error))]
-        if len(findings) > 1 and all(finding.status == "unknown" for finding in findings):
+        if passes is not None and len(kept) < len(judged):
+            passes[self.check.id] += len(judged) - len(kept)
+        elif len(findings) > 1 and all(finding.status == "unknown" for finding in findings):
             return [findings[0]._replace(part=host_part(node.host))]
         if not self.has_one_cause:
             return findings
@@ -91,14 +96,14 @@ class NodeCheck(NamedTuple):
             alike.setdefault(key, []).append(finding)
         return [as_one(group) if len(group) > 1 else group[0] for group in alike.values()]
 
-    def _judged(self, part: Part, subject: Any, node: Node) -> Finding:
+    def _problem(self, subject: Any, node: Node) -> Optional[Problem]:
         try:
             problem = self.judge(subject, node)
             if problem is not None and problem.status not in WORST_FIRST:
                 raise ValueError(f"{problem.status!r} is not a status")
         except Exception as error:
-            problem = _unknown(error)
-        return self.check.finding(node.host, part, problem)
+            return _unknown(error)
+        return problem
 
 
 def check(

@@ -23,11 +23,6 @@ def _cards(node: Node) -> Iterator[tuple[Part, PciDevice]]:
         yield from ((node.part(card), card) for card in node.functions(role))
 
 
-def _unresponsive_above(function: PciDevice, node: Node) -> list[str]:
-    chain = node.tree.chain(function.address)
-    return [address for address in chain if not node.tree.devices[address].get("responds", True)]
-
-
 def _all_functions(node: Node) -> Iterator[tuple[Part, PciDevice]]:
     yield from _cards(node)
     unclassified = (function for function in node.snapshot.pci if "role" in function.unknown)
@@ -43,7 +38,7 @@ def _all_functions(node: Node) -> Iterator[tuple[Part, PciDevice]]:
 )
 def responds(function: PciDevice, node: Node) -> Optional[Problem]:
     """A device that has fallen off the bus stays in sysfs, and its configuration space reads as all ones."""
-    unresponsive = _unresponsive_above(function, node)
+    unresponsive = node.unresponsive_above(function)
     if not unresponsive:
         _ = function.role, function.responds
         return None
@@ -86,7 +81,7 @@ def _drives_rails(function: PciDevice, node: Node) -> bool:
 def has_driver(function: PciDevice, node: Node) -> Optional[Problem]:
     """A GPU, NVSwitch or RDMA adapter with no driver is of no use to jobs. One that vfio holds for a guest
     passes, and an adapter that is no rail warns."""
-    if function.driver not in (None, "nouveau") or _unresponsive_above(function, node):
+    if function.driver not in (None, "nouveau") or node.unresponsive_above(function):
         return None
     noun = {"gpu": "GPU", "nvswitch": "NVSwitch", "rdma": "adapter"}[function.role]
     if function.role == "nvswitch" and not node.nvidia_gpus:
@@ -98,7 +93,7 @@ def has_driver(function: PciDevice, node: Node) -> Optional[Problem]:
 
 def _adapters(node: Node) -> Iterator[tuple[Part, PciDevice]]:
     for function in node.functions("rdma"):
-        if function.get("driver", "") not in (None, VFIO) and not _unresponsive_above(function, node):
+        if function.get("driver", "") not in (None, VFIO) and not node.unresponsive_above(function):
             yield node.part(function), function
 
 

@@ -63,7 +63,7 @@ class Part(NamedTuple):
 
     def without_serial(self) -> Part:
         """As like hosts have it too."""
-        return Part(self.kind, self.name, self.pci, None, self.slot)
+        return self if self.serial is None else Part(self.kind, self.name, self.pci, None, self.slot)
 
     def overlaps(self, other: Part) -> bool:
         """Whether they are one part, or one is a port of the other."""

@@ -243,9 +243,18 @@ def firmware_of(device: RdmaDevice) -> Optional[str]:
     return version if version[:1].isdigit() else None
 
 
+def _firmware_by_board(node: Node) -> dict[str, list[str]]:
+    """Return the firmware version of each card, by board id."""
+    versions: dict[str, list[str]] = {}
+    for _, device in node.once(_cards_with_firmware):
+        if version := firmware_of(device):
+            versions.setdefault(device.board_id, []).append(version)
+    return versions
+
+
 @check(
     "port.firmware",
-    each=_cards_with_firmware,
+    each=lambda node: node.once(_cards_with_firmware),
     fix="Flash the expected firmware onto {part}, as with `mlxfwmanager`.",
     needs=(DRAIN, REBOOT),
     severity=FAILS_OR_WARNS,
@@ -258,10 +267,7 @@ def firmware(device: RdmaDevice, node: Node) -> Optional[Problem]:
     observed = device.firmware
     expected, source = node.stated.get("firmware", {}).get(device.board_id.upper()), "inventory"
     if expected is None and firmware_of(device):
-        adapters = node.once(_cards_with_firmware)
-        siblings = (other for _, other in adapters if other.board_id == device.board_id)
-        cards = {(card_of(other.get("pci") or other.name), firmware_of(other)) for other in siblings}
-        versions = [version for _, version in cards if version]
+        versions = node.once(_firmware_by_board)[device.board_id]
         expected, source = majority(versions) or max(versions, key=natural_order), "siblings"
     if expected is None or expected.lower() == observed.lower():
         return None

@@ -238,10 +238,10 @@ class _Reachability:
 
     def unreached(self, networks: list[Network]) -> Iterator[Port]:
         subnets = frozenset(networks)
-        if any(len(self._owners) == span.stop - span.start for span in map(self._span, subnets)):
+        spans = [self._span(subnet) for subnet in subnets]
+        if any(len(self._owners) == span.stop - span.start for span in spans):
             return iter(())
         if subnets not in self._reached:
-            spans = map(self._span, subnets)
             self._reached[subnets] = {owner for span in spans for owner in self._owners[span]}
         reached = self._reached[subnets]
         numbers = range(len(self._rails)) if len(reached) < len(self._rails) else ()

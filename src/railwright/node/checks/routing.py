@@ -26,6 +26,7 @@ def network(text: str) -> Network:
         raise UnknownField(f"{text!r} is not a subnet") from None
 
 
+@lru_cache(maxsize=4096)
 def subnet_at(address: IpAddress, prefix: int) -> Network:
     """Return the subnet of that prefix length which holds the address."""
     kind = ipaddress.IPv4Network if address.version == 4 else ipaddress.IPv6Network

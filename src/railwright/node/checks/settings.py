@@ -14,7 +14,7 @@ from ..record import UnknownField
 from ..ucx_choices import UcxList
 from .core import FAILS_OR_WARNS, Problem, against, check
 from .finding import Part
-from .view import Node, Port, gid_address
+from .view import Node, Port
 
 _SHOW_SETTING = "grep -n {variable} {file}"
 # The user's own files that take effect after the system's, and the system's files that each overrides.
@@ -128,9 +128,7 @@ def _wrong_with_slot(port: Port, index: int) -> Optional[str]:
     gid = next((gid for gid in port.record.gids if gid.index == index), None)
     if gid is None:
         return "an empty slot"
-    _ = gid.gid
-    address = gid_address(gid)
-    if address is None or address.is_link_local:
+    if gid.is_link_local:
         return "a link-local GID"
     return None if gid.type == "RoCE v2" else "a RoCE v1 GID"
 

@@ -10,7 +10,6 @@ from typing import Any, Callable, NamedTuple, Optional, TypeVar, Union
 from ..model import Gid, Netdev, PciDevice, RdmaDevice, RdmaPort, Snapshot
 from ..pcie import PciTree, link_gbps
 from ..rails import Interface, NetdevIndex, RailSelection, select_rails
-from ..record import UnknownField
 from .finding import Part
 
 T = TypeVar("T")
@@ -73,7 +72,7 @@ class Port:
     @cached_property
     def routable_gids(self) -> list[tuple[Gid, IpAddress]]:
         """The GIDs that stand for an IP address, in the order that jobs prefer: RoCE v2, then IPv4."""
-        addresses = ((gid, gid_address(gid)) for gid in self.record.get("gids", []))
+        addresses = ((gid, gid.get("ip")) for gid in self.record.get("gids", []))
         found = [(gid, ip) for gid, ip in addresses if ip and not ip.is_link_local]
         return sorted(found, key=lambda pair: (pair[0].get("type") != "RoCE v2", pair[1].version))
 
@@ -81,13 +80,13 @@ class Port:
     def has_address(self) -> bool:
         return bool(self.routable_gids or self.interfaces)
 
-    @property
+    @cached_property
     def job_gid(self) -> Optional[Gid]:
         """The GID that jobs pick by default on RoCE."""
         best = self.routable_gids[0][0] if self.routable_gids else None
         return best if best and best.get("type") == "RoCE v2" else None
 
-    @property
+    @cached_property
     def job_netdev(self) -> Optional[Netdev]:
         """The VLAN that holds the address, or else the port's own interface."""
         named = self.job_gid.get("netdev") if self.is_roce and self.job_gid else None
@@ -97,14 +96,6 @@ class Port:
         """Raise UnknownField if any GID is unread. Call this before concluding that a GID is absent."""
         for gid in self.record.gids:
             _ = gid.gid, gid.type
-
-
-def gid_address(gid: Gid) -> Optional[IpAddress]:
-    try:
-        address = ipaddress.IPv6Address(int(gid.gid.replace(":", ""), 16))
-    except (UnknownField, ValueError):
-        return None
-    return address.ipv4_mapped or address
 
 
 class Hop(NamedTuple):
@@ -166,7 +157,7 @@ class Node:
 
     @cached_property
     def selection(self) -> RailSelection:
-        return select_rails(self.snapshot, self.expected.rails)
+        return select_rails(self.snapshot, self.expected.rails, self.tree, self.netdev_lookup)
 
     @cached_property
     def rails(self) -> list[Port]:
@@ -198,6 +189,14 @@ class Node:
             if not function.get("physical_function"):
                 roles.setdefault(function.get("role"), []).append(function)
         return roles
+
+    def unresponsive_above(self, function: PciDevice) -> list[str]:
+        """Return the addresses that have fallen off the bus, from a function itself up to its root port."""
+        return [address for address in self.tree.chain(function.address) if address in self._unresponsive]
+
+    @cached_property
+    def _unresponsive(self) -> set[str]:
+        return {address for address, device in self.tree.devices.items() if not device.get("responds", True)}
 
     @cached_property
     def gpus(self) -> list[PciDevice]:
@@ -273,9 +272,9 @@ class Node:
         """Return whether a function slows its link when idle, as GPUs and their on-card switches do."""
         if function.get("role") != "bridge":
             return function.get("role") not in ("rdma", "nic")
-        vendors = {gpu.get("vendor") for gpu in self.gpus}
-        behind = self.switches.get(function.address, [])
-        return function.get("vendor") in vendors and all(part.kind == "gpu" for part in behind)
+        if any(part.kind != "gpu" for part in self.switches.get(function.address, [])):
+            return False
+        return any(gpu.get("vendor") == function.get("vendor") for gpu in self.gpus)
 
     @cached_property
     def neighbours(self) -> list[tuple[PciDevice, PciDevice, str]]:

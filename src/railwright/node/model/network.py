@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from typing import Optional
 
 from ..record import Record
@@ -18,15 +19,19 @@ class Gid(Record, found_by="index"):
     netdev: Optional[str]
 
     @property
-    def address(self) -> str:
-        """The IP address that a RoCE GID stands for: "10.20.1.7" or "fd00::7"."""
+    def ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+        """The IP address that a RoCE GID stands for."""
         address = ipv6_address(self.gid)
-        return str(address.ipv4_mapped or address)
+        return address.ipv4_mapped or address
+
+    @property
+    def address(self) -> str:
+        """That IP address as text: "10.20.1.7" or "fd00::7"."""
+        return str(self.ip)
 
     @property
     def is_link_local(self) -> bool:
-        address = ipv6_address(self.gid)
-        return (address.ipv4_mapped or address).is_link_local
+        return self.ip.is_link_local
 
 
 class RdmaPort(Record, found_by="device number name"):

@@ -152,9 +152,8 @@ def _is_plain_text(text: str) -> bool:
 def _fields(record: Optional[Record], prefix: str = "") -> Facts:
     if record is None:
         return {}
-    left_out, fields = _NOT_READ[type(record)], vars(record)
-    names = (name for name in fields if name not in left_out and _is_plain(fields[name]))
-    return {prefix + name: fields[name] for name in names}
+    left_out, fields = _NOT_READ[type(record)], vars(record).items()
+    return {prefix + name: value for name, value in fields if name not in left_out and _is_plain(value)}
 
 
 def _host_facts(node: Node) -> Facts:
@@ -266,19 +265,19 @@ def _units(node: Node) -> Iterator[Unit]:
     switches = {switch for card in cards for switch in node.tree.switches_above(card.address)}
     units: dict[str, Unit] = {}
     for address, function in node.tree.devices.items():
-        device, part = node.hardware.get(address), node.part(function)
+        device, role = node.hardware.get(address), function.get("role")
         is_rail = device is not None and device.name in rails
         is_virtual = bool(function.get("physical_function"))
-        if (function.get("role") == "bridge" and address not in switches) or (is_virtual and not is_rail):
+        if (role == "bridge" and address not in switches) or (is_virtual and not is_rail):
             continue
-        answers = all(node.tree.devices[step].get("responds", True) for step in node.tree.chain(address))
-        facts = _function_facts(node, function, device, gpus.get(address)) if answers else {}
+        part, answers = node.part(function), not node.unresponsive_above(function)
+        facts = tuple(_function_facts(node, function, device, gpus.get(address)).items()) if answers else ()
         has_ids = function.unknown.keys().isdisjoint(("vendor", "device"))
         model = f"{function.vendor}:{function.device}" if has_ids else ""
-        is_optional = is_virtual or (function.get("role") == "nic" and device is None)
+        is_optional = is_virtual or (role == "nic" and device is None)
         path = _path(node, address)
-        unit = Unit(part.kind, part.name, address, 0, path, model, part.slot, is_rail, is_optional)
-        yield unit._replace(facts=tuple(facts.items()))
+        unit = Unit(part.kind, part.name, address, 0, path, model, part.slot, is_rail, is_optional, facts)
+        yield unit
         if device and answers:
             units[device.name] = unit
     for device in node.devices:
@@ -290,12 +289,11 @@ def _units(node: Node) -> Iterator[Unit]:
             yield unit._replace(facts=tuple(_device_facts(device).items()))
     for port in node.ports:
         if port.device.name in units and not port.is_management:
-            facts = _port_facts(node, port)
             yield units[port.device.name]._replace(
                 name=port.name,
                 port=port.record.number,
                 is_rail=node.is_rail(port),
-                facts=tuple(facts.items()),
+                facts=tuple(_port_facts(node, port).items()),
             )
 
 
@@ -314,11 +312,13 @@ def _function_facts(
     if len(node.snapshot.get("numa", ())) > 1 and "numa" not in function.unknown:
         facts["numa"] = -1 if function.numa is None else function.numa
     is_passed_through = function.get("driver") == VFIO and len(node.own_gpus) < len(node.gpus)
-    are_located = all("pci" not in other.unknown for other in node.devices)
-    is_certain = "rdma" not in node.snapshot.unknown and are_located
-    if role in ("rdma", "nic") and not is_passed_through and (device or is_certain):
+    if role in ("rdma", "nic") and not is_passed_through and (device or _are_devices_located(node)):
         facts["has_rdma_device"] = device is not None
     return facts
+
+
+def _are_devices_located(node: Node) -> bool:
+    return "rdma" not in node.snapshot.unknown and all("pci" not in other.unknown for other in node.devices)
 
 
 def _gpu_facts(node: Node, address: str) -> Facts:
