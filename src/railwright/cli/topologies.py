@@ -50,5 +50,4 @@ def _in_path(path: Path, rails: Sequence[str], hosts: Set[str]) -> Iterator[Topo
 
 
 def recorded_rails(run: RunFolder, host: str) -> Sequence[str]:
-    settings = run.results(host).get("settings")
-    return (settings.get("rails") if isinstance(settings, dict) else None) or ()
+    return run.results(host).get("settings", {}).get("rails") or ()

@@ -2,8 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from railwright.active.gpu.judge import runs_of
 from railwright.active.rdma.samples import samples_of
@@ -93,12 +92,7 @@ class Side:
 def _unfolded(findings: Iterable[Finding]) -> Iterator[Finding]:
     for finding in findings:
         yield finding
-        yield from _unfolded(map(_from_json, finding.evidence.get("symptoms", ())))
-
-
-def _from_json(document: Mapping[str, Any]) -> Finding:
-    fields = {name: document[name] for name in Finding._fields if name in document}
-    return Finding(**fields)._replace(part=Part(**document["part"]))
+        yield from _unfolded(map(Finding.from_json, finding.evidence.get("symptoms", ())))
 
 
 def _as_seen_from(host: str, finding: Finding) -> Finding:

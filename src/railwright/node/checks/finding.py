@@ -111,6 +111,10 @@ class Finding(NamedTuple):
             del document["waiver"]
         return cast(FindingJson, document)
 
+    @classmethod
+    def from_json(cls, document: Any) -> Finding:
+        return cls(**{**document, "part": Part(**document["part"])})
+
 
 def listed(parts: Iterable[Part]) -> list[dict[str, Any]]:
     return [part._asdict() for part in dict.fromkeys(parts)]

@@ -13,7 +13,6 @@ from ..checks.core import against
 from ..checks.finding import Finding, Part, host_part
 from ..util.packing import MAX_BYTES, loads
 from . import files
-from .judging import finding_from_json
 from .slurm import Reason
 
 # A reason's last words, where they give the value that was expected.
@@ -41,7 +40,7 @@ def read(path: str) -> list[Episode]:
 
 
 def _episode(document: Any) -> Episode:
-    failures = [part for failure in document["failures"] for part in part_by_part(finding_from_json(failure))]
+    failures = [part for failure in document["failures"] for part in part_by_part(Finding.from_json(failure))]
     state = None if document["state"] is None else HostState.from_json(document["state"])
     return Episode(failures, state, str(document["lost"]))
 

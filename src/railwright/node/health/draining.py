@@ -14,7 +14,7 @@ from ..checks.finding import Finding, Part
 from ..collect.gpu.events import holds_driver_load
 from . import drain_record
 from .drain_record import Episode
-from .judging import apply_waivers, finding_from_json
+from .judging import apply_waivers
 from .settings import Settings
 from .slurm import SlurmNode, parse_reason
 
@@ -28,7 +28,7 @@ class Drainer:
     def __init__(self, node: SlurmNode, settings: Settings, observed: Observed) -> None:
         self._node, self._settings = node, settings
         self._state = HostState.from_json(observed["state"])
-        self._findings = list(map(finding_from_json, observed["findings"]))
+        self._findings = list(map(Finding.from_json, observed["findings"]))
         self._passed = observed["passed"]
         self._counted = [(check, Part(*part)) for check, part in observed["counted"]]
 

@@ -37,10 +37,6 @@ if TYPE_CHECKING:  # or else these would add to the program's start-up time
         findings: Sequence[Mapping[str, Any]]
 
 
-def finding_from_json(document: Any) -> Finding:
-    return Finding(**{**document, "part": Part(**document["part"])})
-
-
 def judge(settings: Settings, keeps_counters: bool, may_resume: bool = False) -> Report:
     """Collect a snapshot of the node, and run the passive checks on the snapshot."""
     # A hung driver must be a finding, well before the whole check is given up.

@@ -18,7 +18,7 @@ from ..checks.finding import Finding, host_part
 from ..util.text import printable, shown
 from ..util.tools import ToolError
 from . import files
-from .judging import finding_from_json, judge, result_of
+from .judging import judge, result_of
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ def _drain_or_resume(
     # Imported here, since most runs leave Slurm alone.
     from .slurm import SlurmNode, reason_of
 
-    failures = [finding_from_json(finding) for finding in result["findings"] if finding["status"] == "fail"]
+    failures = [Finding.from_json(finding) for finding in result["findings"] if finding["status"] == "fail"]
     node, drain = None, _CAPPED
     try:
         node = SlurmNode(settings, end)
@@ -182,7 +182,7 @@ def _ask_slurm(settings: Settings) -> int:
 def _print(result: Report, remarks: Sequence[str], as_json: bool) -> None:
     counts = ", ".join(f"{count} {status}" for status, count in result["counts"].items() if count)
     lines = [f"{result['verdict'].upper():9}{counts}"]
-    for finding in map(finding_from_json, result["findings"]):
+    for finding in map(Finding.from_json, result["findings"]):
         if finding.status != "skip":
             lines.append(f"{finding.status.upper():9}{_described(finding)}")
             lines += (f"{'':9}{line}" for line in _details(finding))
@@ -198,7 +198,7 @@ def _described(finding: Finding) -> str:
 
 
 def _details(finding: Finding) -> Iterator[str]:
-    for symptom in map(finding_from_json, finding.evidence.get("symptoms", ())):
+    for symptom in map(Finding.from_json, finding.evidence.get("symptoms", ())):
         yield f"Symptom: {_described(symptom)}"
     yield f"Fix: {finding.fix}"
     # A node has neither the `railwright` command nor the inventory.
