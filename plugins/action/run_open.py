@@ -101,8 +101,7 @@ class ActionModule(Action):
                 is_strict |= checked["railwright_strict"]
             else:
                 self._require_provisioning_variables(host, variables)
-            if "railwright_hosts" in variables:
-                self._require_pattern_in_force(host, self.resolved(variables, "railwright_hosts"))
+            self._require_pattern_in_force(host, self.resolved(variables, "railwright_hosts"))
         for warning in stated.warnings.values():
             self._display.warning(warning)
         # All pairs, the load tests and a soak are for the whole run, if any host asks.
@@ -114,7 +113,7 @@ class ActionModule(Action):
         )
         copies, details = {}, dict[str, object]()
         judging = ["--strict"] if is_strict else []
-        if user := "railwright_as_user" in task_vars and self.resolved(task_vars, "railwright_as_user"):
+        if user := self.resolved(task_vars, "railwright_as_user"):
             judging += ["--as-user", str(user)]
         sources = task_vars.get("ansible_inventory_sources", ())
         details["access"] = access_of(context.CLIARGS, sources, stated, judging)._asdict()
@@ -154,9 +153,8 @@ class ActionModule(Action):
         return {"path": str(path), "options": options._asdict(), "turns": turns}
 
     def _require_provisioning_variables(self, host: str, variables: Variables) -> None:
-        if "railwright_task_seconds" in variables:
-            _require_task_seconds(host, self.resolved(variables, "railwright_task_seconds"))
-        proxies = "railwright_proxy_env" in variables and self.resolved(variables, "railwright_proxy_env")
+        _require_task_seconds(host, self.resolved(variables, "railwright_task_seconds"))
+        proxies = self.resolved(variables, "railwright_proxy_env")
         if proxies and not isinstance(proxies, Mapping):
             # Ansible's own message would quote the value, with its password.
             raise InputError(f"{host}: railwright_proxy_env must be a mapping, such as {{https_proxy: URL}}.")

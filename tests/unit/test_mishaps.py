@@ -76,7 +76,7 @@ def test_a_claim_names_the_shared_hosts_until_its_run_ends(tmp_path, claims):
 
 def test_hosts_of_one_name_are_told_apart_by_the_way_to_them():
     def place(host, **variables):
-        plugin = SimpleNamespace(resolved=lambda stated, name: stated[name])
+        plugin = SimpleNamespace(resolved=lambda stated, name: stated.get(name))
         return Action.host_identity(plugin, host, variables)
 
     assert place("gpu1", ansible_user="ops") == place("alias", ansible_host="gpu1")

@@ -97,8 +97,9 @@ class Action(ActionBase):  # type: ignore[misc]
         )
 
     def resolved(self, variables: Variables, name: str) -> Any:
+        """Return a variable's value, or None where the variable is unset or cannot be resolved yet."""
         try:
-            return self._templar.template(variables[name])
+            return self._templar.template(variables[name]) if name in variables else None
         except AnsibleError:
             return None  # it needs the play's variables or facts, and the host's own step will resolve it
 
@@ -111,9 +112,7 @@ class Action(ActionBase):  # type: ignore[misc]
     def host_identity(self, host: str, its_hostvars: Variables | None = None) -> str:
         """Return a hash of the way to a host, from the inventory, which lacks Ansible's defaults."""
         stated = self._task_vars["hostvars"][host] if its_hostvars is None else its_hostvars
-        address, *way = (
-            self.resolved(stated, name) if name in stated else None for name in ("ansible_host", *_WAY_IN)
-        )
+        address, *way = (self.resolved(stated, name) for name in ("ansible_host", *_WAY_IN))
         way += [context.CLIARGS.get(name) or None for name in ("ssh_common_args", "ssh_extra_args")]
         # Controllers may share a home, and then each has its own localhost.
         identity = [os.uname().nodename, address or host, _SSH_ARGUMENTS, *way]
@@ -159,8 +158,7 @@ class Action(ActionBase):  # type: ignore[misc]
 
     def windows_python(self) -> str:
         """Return the command of a Windows host's Python, or "" for any other host."""
-        name = "railwright_windows_python"
-        stated = self.resolved(self._task_vars, name) if name in self._task_vars else ""
+        stated = self.resolved(self._task_vars, "railwright_windows_python")
         return str(stated or ("python" if self.is_windows() else ""))
 
     def packed_answer(self, call: Call[Any, Any], windows_python: str) -> str:
