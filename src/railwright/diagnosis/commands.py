@@ -30,7 +30,8 @@ def with_whole_commands(finding: Finding, records: Mapping[str, HostRecord]) -> 
             commands.append(_railwright(shlex.split(line)[1:], access, "--limit", hosts))
     if access.inventory and not finding.check.startswith("provision.") and _takes_a_retest(finding):
         commands.append(_retest(finding, record, hosts))
-    return finding._replace(commands=tuple(dict.fromkeys(commands)))
+    is_unchanged = not commands and not finding.commands
+    return finding if is_unchanged else finding._replace(commands=tuple(dict.fromkeys(commands)))
 
 
 def _takes_a_retest(finding: Finding) -> bool:

@@ -243,13 +243,13 @@ def firmware_of(device: RdmaDevice) -> Optional[str]:
     return version if version[:1].isdigit() else None
 
 
-def _firmware_by_board(node: Node) -> dict[str, list[str]]:
-    """Return the firmware version of each card, by board id."""
+def _usual_firmware(node: Node) -> dict[str, str]:
+    """Return the firmware version that most cards run, or else the newest, by board id."""
     versions: dict[str, list[str]] = {}
     for _, device in node.once(_cards_with_firmware):
         if version := firmware_of(device):
             versions.setdefault(device.board_id, []).append(version)
-    return versions
+    return {board: majority(own) or max(own, key=natural_order) for board, own in versions.items()}
 
 
 @check(
@@ -267,8 +267,7 @@ def firmware(device: RdmaDevice, node: Node) -> Optional[Problem]:
     observed = device.firmware
     expected, source = node.stated.get("firmware", {}).get(device.board_id.upper()), "inventory"
     if expected is None and firmware_of(device):
-        versions = node.once(_firmware_by_board)[device.board_id]
-        expected, source = majority(versions) or max(versions, key=natural_order), "siblings"
+        expected, source = node.once(_usual_firmware)[device.board_id], "siblings"
     if expected is None or expected.lower() == observed.lower():
         return None
     summary = f"Firmware of board {device.board_id} is {observed}, not {expected}"

@@ -10,7 +10,7 @@ from typing import Generic, Optional, TypeVar, Union
 from ..model import Route, Rule
 from ..rails import Interface
 from ..record import UnknownField
-from .view import IpAddress, Node
+from .view import Node
 
 T = TypeVar("T")
 Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
@@ -26,9 +26,10 @@ def network(text: str) -> Network:
         raise UnknownField(f"{text!r} is not a subnet") from None
 
 
-@lru_cache(maxsize=4096)
-def subnet_at(address: IpAddress, prefix: int) -> Network:
+def subnet_at(address: Interface, prefix: int) -> Network:
     """Return the subnet of that prefix length which holds the address."""
+    if prefix == address.network.prefixlen:
+        return address.network
     kind = ipaddress.IPv4Network if address.version == 4 else ipaddress.IPv6Network
     return kind((int(address), prefix), strict=False)
 
@@ -42,7 +43,7 @@ class BySubnet(Generic[T]):
             self._values.setdefault(subnet, []).append(value)
         self._prefixes = sorted({(subnet.version, subnet.prefixlen) for subnet in self._values}, reverse=True)
 
-    def holding(self, address: IpAddress) -> Iterator[list[T]]:
+    def holding(self, address: Interface) -> Iterator[list[T]]:
         """Yield the values of each subnet that holds the address, longest prefix first."""
         for version, prefix in self._prefixes:
             if version == address.version and (values := self._values.get(subnet_at(address, prefix))):
