@@ -7,7 +7,7 @@ port. It is as fast as the slowest of them, so the best sample through a segment
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -46,9 +46,8 @@ class Evidence:
         self.taken = taken = [sample for sample in measurements if sample.gbps is not None]
         self.marks = marks or Thresholds(taken)
         self.untried = Counter(port for sample in measurements if sample.gbps is None for port in sample.pair)
-        # `samples`, `near` and `passed` are keyed by source and target.
+        # `samples` and `passed` are keyed by source and target.
         self.samples: Counter[PortPair] = Counter(map(attrgetter("source", "target"), taken))
-        self.near = {(sample.source, sample.target) for sample in taken if sample.is_near}
         self.passed: set[PortPair] = set()
         self.best_gbps: dict[Segment, float] = {}
         self.proven: set[Segment] = set()
@@ -62,6 +61,11 @@ class Evidence:
         self._proven_switches = {(part.name, way) for part, way in self.proven if isinstance(part, Leaf)}
         for sample in failures:
             self._attribute(sample)
+
+    @cached_property
+    def near(self) -> set[PortPair]:
+        """The sources and targets of the samples between near partners."""
+        return {(sample.source, sample.target) for sample in self.taken if sample.is_near}
 
     def _score_segments(self, taken: list[Observation]) -> list[Observation]:
         """Record each segment's best sample and whether the segment has passed. Return the failures.
@@ -153,7 +157,8 @@ class Evidence:
         failures = (*self.unexplained, *(sample for sample, _ in self.blamed()))
         crowded = (sample for sample in failures if sample.is_near and not sample.rules_out_congestion)
         rails = Counter(port.host for port in {port for sample in crowded for port in sample.pair})
-        return {host for host, count in rails.items() if count > 1} - self.hosts_failing_alone()
+        hosts = {host for host, count in rails.items() if count > 1}
+        return hosts and hosts - self.hosts_failing_alone()
 
     def has_passed_on_a_rail(self, segment: Segment) -> bool:
         """Return whether the segment is a leaf's, and has passed on any rail that the leaf carries."""

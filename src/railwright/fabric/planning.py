@@ -23,7 +23,7 @@ class History(NamedTuple):
     next_wave: list[Round]
 
     def observations(self) -> list[Observation]:
-        return [sample for batch in self.batches for sample in self.topology.observe(batch)]
+        return [sample for batch in self.batches for sample in _observe(self.topology, batch)]
 
 
 def plan(ports: Iterable[Port], measurements: Iterable[Measurement]) -> list[Round]:
@@ -107,6 +107,8 @@ def _all_pairs_taken(
 
 
 _topology = lru_cache(maxsize=1)(Topology)
+# Each call replays the first wave and the rounds of the retests.
+_observe = lru_cache(maxsize=2 + RETEST_WAVES * ROUNDS)(Topology.observe)
 
 
 @lru_cache(maxsize=1 + RETEST_WAVES)

@@ -65,12 +65,14 @@ class Thresholds:
         uncongested = set[Port]()
         for sample in samples:
             if gbps := sample.gbps:
-                bests = by_line[_line(*sample.pair) or None]
-                for port in sample.pair:
-                    if gbps > bests.get(port, 0):
-                        bests[port] = gbps
-                if sample.can_convict:
-                    uncongested.update(sample.pair)
+                source, target = sample.source, sample.target
+                bests = by_line[_line(source, target) or None]
+                if gbps > bests.get(source, 0):
+                    bests[source] = gbps
+                if gbps > bests.get(target, 0):
+                    bests[target] = gbps
+                if sample.is_near or not sample.is_crowded:
+                    uncongested.update((source, target))
         rates, shares = by_line.pop(None, {}), dict[Port, float]()
         self._wrong_lines = set[float]()
         for line, bests in by_line.items():
@@ -94,6 +96,7 @@ class Thresholds:
         at_best = rates | dict(own_line)
         self.shortfalls = list(_shortfalls({port: at_best[port] for port in uncongested & at_best.keys()}))
         self._lowered = {each.mark: each.usual_gbps for each in self.shortfalls}
+        self._marks: dict[tuple[object, ...], Mark] = {}
 
     @staticmethod
     def _of_rail(bests: Sequence[float], fleet: float) -> float:
@@ -106,6 +109,12 @@ class Thresholds:
 
         The ports of a shortfall are compared with each other, so that one far below the rest is still found.
         """
+        kind = one.rail, one.line_gbps, one.pass_gbps, other.line_gbps, other.pass_gbps
+        if kind not in self._marks:
+            self._marks[kind] = self._work_out(one, other)
+        return self._marks[kind]
+
+    def _work_out(self, one: Port, other: Port) -> Mark:
         fixed, line = _fixed_mark(one, other), _line(one, other)
         if fixed and fixed in self._lowered:
             return Mark(SHARE_OF_MEDIAN * self._lowered[fixed], "like_hosts")
