@@ -97,10 +97,11 @@ def _bad_links(
     histories = {flow: pairs[flow.pair][flow] for flow in failing if flow.pair in follows_labels}
     ballots = {flow: paths.ballot(flow, own) for flow, own in histories.items()}
     for places, flows in _elected(ballots):
-        of_their_pairs = {flow: own for pair in _pairs_of(flows) for flow, own in pairs[pair].items()}
-        if not flows[0].label or _chance(of_their_pairs) < _BEYOND_CHANCE:
-            is_dead = 2 * sum(_is_dead(histories[flow]) for flow in flows) > len(flows)
-            far_ends = paths.far_ends({flow: ballots[flow][places[0]] for flow in flows} if places else {})
+        if not flows[0].label or _is_beyond_chance([pairs[pair] for pair in _pairs_of(flows)], len(pairs)):
+            dead = [flow for flow in flows if _is_dead(histories[flow])]
+            is_dead = 2 * len(dead) > len(flows)
+            telling = (dead if is_dead else flows) if places else ()
+            far_ends = paths.far_ends({flow: ballots[flow][places[0]] for flow in telling})
             leaves = tuple(place.name for place in places if place.is_leaf)
             cables = tuple(place.name for place in places if not place.is_leaf)
             yield LinkSuspect("dead" if is_dead else "lossy", leaves, far_ends, cables, flows)
@@ -139,9 +140,18 @@ def _follows_labels(flows: _Histories) -> bool:
     return has_one_route or control_failures * samples < _LABELS_MATTER * failures * controls
 
 
-def _chance(flows: _Histories) -> float:
-    """Return the chance that the retests split so unevenly if labels played no part."""
-    return _fisher(*_retests(flows, True), *_retests(flows, False))
+def _is_beyond_chance(chosen: Sequence[_Histories], pairs: int) -> bool:
+    """Return whether the retests of some of the `pairs` split too unevenly for labels to have played no part.
+
+    Each pair is compared with itself, and Fisher's method joins the chances. The pairs were chosen for their
+    splits, so each way to choose as many is another chance.
+    """
+    surprise = -sum(math.log(_fisher(*_retests(flows, True), *_retests(flows, False))) for flows in chosen)
+    if surprise <= (count := len(chosen)):
+        return False
+    # The chi-squared tail has `count` terms, of which the last is the largest.
+    log_bound = math.log(count) + (count - 1) * math.log(surprise) - math.lgamma(count) - surprise
+    return log_bound + math.log(math.comb(pairs, count)) < math.log(_BEYOND_CHANCE)
 
 
 def _fisher(failures: int, samples: int, other_failures: int, others: int) -> float:

@@ -132,3 +132,21 @@ def test_infiniband_routes_vote_for_their_cables(sources, name, certain):
     assert told(locate_links([FlowSample(flow, 32, 0) for flow in flows * 9], traces)) == [
         ("dead", name, certain)
     ]
+
+
+@pytest.mark.parametrize(
+    "fabric",
+    [
+        lambda seed: Clos(4, 16, 4, 8, seed, background_loss=2e-3),
+        lambda seed: Clos(8, 16, 16, 1, seed, background_loss=1e-3, knows_leaves=False, answers_from=""),
+    ],
+    ids=["top of rack", "unnamed leaves"],
+)
+def test_loss_that_all_paths_share_is_no_bad_link(fabric):
+    for seed in SEEDS:
+        assert {suspect.fault for suspect in fabric(seed).run()} - {"once"} == {"any_label"}
+
+
+def test_a_dead_link_is_named_amid_loss_that_all_paths_share():
+    fabric = Clos(16, 16, 4, background_loss=1e-3).plant(1)
+    assert fabric.names_the_link([suspect for suspect in fabric.run() if suspect.fault in ("dead", "lossy")])
