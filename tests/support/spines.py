@@ -23,6 +23,7 @@ class Clos:
     has_own_gateways: bool = False  # each port has a subnet to itself
     unanswered: float = 0  # the share of further probes that a switch's rate limit drops
     sprays: bool = False
+    ignores_labels: bool = False  # each connection has a source port of the adapter's choice
     background_loss: float = 1e-6
 
     def __post_init__(self):
@@ -56,10 +57,9 @@ class Clos:
 
     def arrived(self, flow):
         near, far = map(self.leaf_of, flow.pair)
+        label = self.chance.random() if self.ignores_labels else flow.label
         spines = (
-            range(self.uplinks)
-            if self.sprays
-            else [self.spine_of(flow.source.name, flow.target.name, flow.label)]
+            range(self.uplinks) if self.sprays else [self.spine_of(flow.source.name, flow.target.name, label)]
         )
         loss = sum(self.loss(near, spine, far) for spine in spines) / len(spines)
         loss += self.background_loss + sum(self.losses.get(port.name, 0) for port in flow.pair)

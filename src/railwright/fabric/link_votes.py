@@ -15,6 +15,7 @@ _LABELS_MATTER = 0.6
 # An uplink that loses 2% of its packets would have lost six of these.
 _ENOUGH_PROBES = 300
 _MOST_UNNAMED = 3
+_FEWEST_EMPTY_BURSTS = 8
 
 
 class Trace(NamedTuple):
@@ -28,7 +29,8 @@ class Trace(NamedTuple):
 
 
 class LinkSuspect(NamedTuple):
-    # "dead" or "lossy"; "any_label" where loss does not follow the label; "once" where it did not recur.
+    # "dead" or "lossy". Where loss does not follow the label, "some_connections" if it takes whole ones, and
+    # else "any_label". "once" where it did not recur.
     fault: str
     leaves: tuple[str, ...]  # at one end of the link; several where the evidence cannot tell them apart
     far_ends: tuple[str, ...]  # the addresses of the switch at the other end, where it answered
@@ -66,8 +68,9 @@ def locate_links(samples: Iterable[FlowSample], traces: Iterable[Trace] = ()) ->
     failing = [flow for flow, own in histories.items() if keeps_failing(own)]
     suspects = _merged(list(_bad_links(failing, pairs, _Paths(traces))))
     # A pair's retests can hit a named link so often that its loss seems not to follow the label.
-    placed = {flow for suspect in suspects for flow in suspect.flows}
-    rest = _apart_from(suspects, (flow for flow in failing if flow not in placed))
+    swallowed = _apart_from(suspects, (flow for flows in pairs.values() for flow in _swallowed(flows)))
+    suspects += _black_holes(swallowed, histories)
+    rest = _apart_from(suspects, failing)
     for leaves, flows in _elected({flow: _leaves_of(flow) for flow in rest}):
         suspects.append(LinkSuspect("any_label", tuple(leaf.name for leaf in leaves), (), (), flows))
     # Congestion can cost a packet, but a burst of which nothing arrived is never discarded.
@@ -97,7 +100,13 @@ def _bad_links(
     histories = {flow: pairs[flow.pair][flow] for flow in failing if flow.pair in follows_labels}
     ballots = {flow: paths.ballot(flow, own) for flow, own in histories.items()}
     for places, flows in _elected(ballots):
-        if not flows[0].label or _is_beyond_chance([pairs[pair] for pair in _pairs_of(flows)], len(pairs)):
+        # The flows that voted for another link are no evidence of this one.
+        rivals = ballots.keys() - flows
+        evidence = [
+            {flow: own for flow, own in pairs[pair].items() if flow not in rivals}
+            for pair in _pairs_of(flows)
+        ]
+        if not flows[0].label or _is_beyond_chance(evidence, len(pairs)):
             dead = [flow for flow in flows if _is_dead(histories[flow])]
             is_dead = 2 * len(dead) > len(flows)
             telling = (dead if is_dead else flows) if places else ()
@@ -105,6 +114,27 @@ def _bad_links(
             leaves = tuple(place.name for place in places if place.is_leaf)
             cables = tuple(place.name for place in places if not place.is_leaf)
             yield LinkSuspect("dead" if is_dead else "lossy", leaves, far_ends, cables, flows)
+
+
+def _swallowed(flows: _Histories) -> list[Flow]:
+    """Return a pair's flows with an empty burst, where both waves had one and few bursts arrived in part."""
+    arrived = [sample.arrived for own in flows.values() for sample in own if sample.has_failed]
+    recurs = any(sample.arrived == 0 for own in flows.values() for sample in own[1:])
+    if recurs and any(own[0].arrived == 0 for own in flows.values()) and 2 * arrived.count(0) > len(arrived):
+        return [flow for flow, own in flows.items() if any(sample.arrived == 0 for sample in own)]
+    return []
+
+
+def _black_holes(swallowed: Iterable[Flow], histories: _Histories) -> Iterator[LinkSuspect]:
+    """Yield the leaves that lose whole connections, though the label does not choose a connection's path.
+
+    Broadcom's adapters pick the UDP source port themselves, and some switches balance each burst anew.
+    """
+    for leaves, flows in _elected({flow: _leaves_of(flow) for flow in swallowed}):
+        empty = sum(sample.arrived == 0 for flow in flows for sample in histories[flow])
+        shared_ports = set.intersection(*(set(flow.pair) for flow in flows))
+        if empty >= _FEWEST_EMPTY_BURSTS and not shared_ports:
+            yield LinkSuspect("some_connections", tuple(leaf.name for leaf in leaves), (), (), flows)
 
 
 def _merged(suspects: Sequence[LinkSuspect]) -> list[LinkSuspect]:

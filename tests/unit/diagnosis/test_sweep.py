@@ -113,6 +113,13 @@ def test_under_spraying_the_report_says_what_could_not_be_told(tmp_path):
     assert report["verdict"] == "fail"
 
 
+def test_a_dead_link_fails_where_adapters_ignore_the_label(tmp_path):
+    finding = only(RoutedSite(Clos(3, 32, 4, losses=bad_link(1), ignores_labels=True)).validate(tmp_path))
+    assert (finding["status"], finding["part"]["name"]) == ("fail", "leaf1")
+    assert "UDP port" not in finding["summary"]
+    assert set(finding["evidence"]["flows"][0]) == {"source", "target"}
+
+
 @pytest.mark.parametrize("wave", [1, 2])
 def test_a_sweep_or_a_retest_without_a_result_is_no_pass(tmp_path, wave):
     class Interrupted(RoutedSite):

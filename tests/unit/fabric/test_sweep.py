@@ -150,3 +150,10 @@ def test_loss_that_all_paths_share_is_no_bad_link(fabric):
 def test_a_dead_link_is_named_amid_loss_that_all_paths_share():
     fabric = Clos(16, 16, 4, background_loss=1e-3).plant(1)
     assert fabric.names_the_link([suspect for suspect in fabric.run() if suspect.fault in ("dead", "lossy")])
+
+
+@pytest.mark.parametrize("uplinks", [4, 16, 64])
+def test_where_adapters_ignore_the_label_a_dead_link_is_put_on_its_leaf(uplinks):
+    for seed in SEEDS:
+        fabric = Clos(4, uplinks, seed=seed, ignores_labels=True).plant(1)
+        assert told(fabric.run()) == [("some_connections", f"leaf{fabric.bad[0]}", False)]

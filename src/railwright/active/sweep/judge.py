@@ -19,8 +19,8 @@ from railwright.store.run import RunFolder
 SPINE_LINK = Check(
     "fabric.spine_link",
     "Switches hash each connection onto one path, so one bad link between them hangs or slows a few "
-    "connections of every large job. It fails where the same flows lose packets again, and warns where the "
-    "loss does not follow the flow label or does not recur.",
+    "connections of every large job. It fails where the same flows lose packets again or whole connections "
+    "keep being lost, and warns where other loss does not follow the flow label or does not recur.",
     "Take the link out of routing, and jobs go round it. Then see the error and drop counters at both of its "
     "ends, and clean or replace its cable or optics.",
     (HANDS,),
@@ -52,7 +52,7 @@ class SweepAnalyzer:
         self._suspects = [
             suspect
             for suspect in suspects
-            if _is_fault(suspect)
+            if _follows_labels(suspect)
             or any(tuple(map(end_of, flow.pair)) not in doubtful for flow in suspect.flows)
         ]
         self._explained: defaultdict[int, set[Pair]] = defaultdict(set)  # by the suspect's place in the list
@@ -97,6 +97,7 @@ class SweepAnalyzer:
 
     def _finding(self, suspect: LinkSuspect, explained: Collection[Pair]) -> Finding:
         flows = suspect.flows
+        knows_ports = bool(flows[0].label) and suspect.fault not in ("some_connections", "any_label")
         evidence = {
             "fault": suspect.fault,
             "certain": suspect.certain,
@@ -104,11 +105,11 @@ class SweepAnalyzer:
             "leaves": list(suspect.leaves),
             "far_ends": list(suspect.far_ends),
             "cables": list(suspect.cables),
-            "flows": list(map(_as_evidence, flows[:_MOST_LISTED])),
+            "flows": [_as_evidence(flow, knows_ports) for flow in flows[:_MOST_LISTED]],
             "failed_pairs": sorted(" - ".join(map(name_of, pair)) for pair in explained),
         }
         example = f"{flows[0].source.name} to {flows[0].target.name}"
-        example += f" from UDP port {FIRST_SOURCE_PORT + flows[0].label}" if flows[0].label else ""
+        example += f" from UDP port {FIRST_SOURCE_PORT + flows[0].label}" if knows_ports else ""
         count = f"{len(flows)} flows, such as {example}" if flows[1:] else f"the flow from {example}"
         summary, fix = _told(suspect, count, self._why_untraced(suspect))
         status = "fail" if _is_fault(suspect) else "warn"
@@ -126,15 +127,19 @@ class SweepAnalyzer:
         return next(errors, "their traces show no switch beyond the leaf")
 
 
-def _as_evidence(flow: Flow) -> dict[str, object]:
+def _as_evidence(flow: Flow, knows_port: bool) -> dict[str, object]:
     ports = (
-        {"flow_label": flow.label, "udp_source_port": FIRST_SOURCE_PORT + flow.label} if flow.label else {}
+        {"flow_label": flow.label, "udp_source_port": FIRST_SOURCE_PORT + flow.label} if knows_port else {}
     )
     return {"source": flow.source.name, "target": flow.target.name, **ports}
 
 
-def _is_fault(suspect: LinkSuspect) -> bool:
+def _follows_labels(suspect: LinkSuspect) -> bool:
     return suspect.fault in ("dead", "lossy")
+
+
+def _is_fault(suspect: LinkSuspect) -> bool:
+    return _follows_labels(suspect) or suspect.fault == "some_connections"
 
 
 def _may_cross(suspect: LinkSuspect, one: Port, other: Port) -> bool:
@@ -150,10 +155,17 @@ def _told(suspect: LinkSuspect, flows: str, why_untraced: str) -> tuple[str, str
     """Return a suspect's summary, and its fix where that is not the check's own."""
     if suspect.fault == "once":
         return f"Nothing arrived in one burst of {flows}. The loss did not recur", _LOOK_AT_UPLINKS
+    if suspect.fault == "some_connections":
+        return (
+            f"Some connections between leaves carry nothing, in {flows}. The link cannot be told, since the "
+            "flow label does not choose the path with these adapters or switches",
+            _LOOK_AT_UPLINKS,
+        )
     if suspect.fault == "any_label":
         return (
             f"Packets are lost between leaves whatever the flow label, in {flows}. The link cannot be told: "
-            "the switches spray packets or route adaptively, or the loss is on a port or on all uplinks",
+            "the adapters ignore the label, the switches spray packets or route adaptively, or the loss "
+            "is on a port or on all uplinks",
             _LOOK_AT_UPLINKS,
         )
     what = "drops every packet of" if suspect.fault == "dead" else "loses packets of"
