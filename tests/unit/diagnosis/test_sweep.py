@@ -135,6 +135,18 @@ def test_a_sweep_or_a_retest_without_a_result_is_no_pass(tmp_path, wave):
     ]
 
 
+def test_a_retest_whose_partners_drop_out_of_the_sweep_is_no_pass(tmp_path):
+    class BusyPartners(RoutedSite):
+        def probe_bursts(self, host, order):
+            return outcome("unknown", "not_met", "no answer")
+
+    site = BusyPartners(small_clos())
+    site.refusals = {(host, "bursts"): outcome("unknown", "busy", "a job runs") for host in ("gpu3", "gpu4")}
+    site.validate(tmp_path)
+    site.run.amend(retest=["gpu1"])
+    assert named(diagnosed(site.run.path), ALL) == [("fabric.spine_link", "unknown", None, "gpu[1-4]")]
+
+
 @pytest.mark.parametrize(("flows", "stands"), [(0, True), (512, False)])
 def test_a_bad_link_stands_until_a_later_run_has_swept_again(tmp_path, flows, stands):
     sites = RoutedSite(small_clos(losses=bad_link(1))), RoutedSite(small_clos())

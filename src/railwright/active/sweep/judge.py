@@ -38,7 +38,7 @@ _FIND_THE_LINK = (
 
 class SweepAnalyzer:
     def __init__(self, run: RunFolder, ports: Mapping[End, Port]) -> None:
-        stored = SWEEP.read(run)
+        stored, self._retested = SWEEP.read(run), run.description.get("retest")
         self._ways = [way for way in (stored["ways"] if stored else ()) if ports.keys() >= set(ends_of(way))]
         self._ports, self._of_host = ports, defaultdict[str, list[Port | None]](list)
         for port in ports.values():
@@ -78,12 +78,14 @@ class SweepAnalyzer:
         for place, suspect in enumerate(self._suspects):
             yield self._finding(suspect, self._explained[place])
         yield from crashes_in(None, [way for way in self._ways if "untested" in way or "untraced" in way][:1])
+        # A retest reports nothing of its partners, so their loss must show here.
+        reported = set(hosts_named).intersection(self._retested or hosts_named)
         untested = [
             way
             for way in self._ways
             if "untested" in way
             and not way.get("is_doubtful")
-            and all(end.host not in hosts_named for end in ends_of(way))
+            and all(end.host not in reported for end in ends_of(way))
         ]
         if untested:
             hosts = sorted({end.host for way in untested for end in ends_of(way)})
