@@ -138,6 +138,8 @@ class Evidence:
             paths = [by_name[name] for name in suspect.group]
             # Two failures may be the two directions of one bad moment.
             if suspect.certain or (len(suspect.failures) > 2 and not reached.issuperset(paths)):
-                failures = [sample for failure in dict.fromkeys(suspect.failures) for sample in taken[failure]]
+                failures = [
+                    sample for failure in dict.fromkeys(suspect.failures) for sample in taken[failure]
+                ]
                 groups.append(Group(suspect, paths, failures))
         return groups
