@@ -147,6 +147,16 @@ def test_a_retest_whose_partners_drop_out_of_the_sweep_is_no_pass(tmp_path):
     assert named(diagnosed(site.run.path), ALL) == [("fabric.spine_link", "unknown", None, "gpu[1-4]")]
 
 
+def test_a_host_that_takes_no_connection_makes_the_calls(tmp_path):
+    site = RoutedSite(small_clos())
+    site.firewalled = {"gpu4"}
+    site.validate(tmp_path)
+    calls = [
+        bool(order["peers"][0]["connect_to"]) for order in site.orders["gpu4"] if order["probe"] == "bursts"
+    ]
+    assert set(calls) == {True}
+
+
 @pytest.mark.parametrize(("flows", "stands"), [(0, True), (512, False)])
 def test_a_bad_link_stands_until_a_later_run_has_swept_again(tmp_path, flows, stands):
     sites = RoutedSite(small_clos(losses=bad_link(1))), RoutedSite(small_clos())

@@ -8,9 +8,7 @@ from typing import NamedTuple, TypedDict
 
 from railwright.active.outcomes import cut_short, problem_of
 from railwright.active.protocol import Answer, Planning, Wave
-from railwright.active.rdma.samples import samples_of
-from railwright.active.rdma.stored import host_wave
-from railwright.active.rdma.working_ports import working_ports
+from railwright.active.rdma.working_ports import closed_hosts, working_ports
 from railwright.active.run_faults import crashes_in
 from railwright.fabric import Port
 from railwright.node.checks.core import Check, Problem
@@ -175,13 +173,9 @@ def _hosts_of(groups: Iterable[Group]) -> set[str]:
 def _loaded_ports(planning: Planning) -> list[LoadedPort]:
     """Return the working ports of the hosts that accept connections. `fabric.control` names the others."""
     run, working = planning.run, working_ports(planning)
-    hosts = {port.host for port in working}
-    calls = [sample for host in hosts for sample in samples_of(host, host_wave(run, 1, host)) if sample.calls]
-    answered = {call.target.host for call in calls if call.outcome["cause"] != Cause.NOT_MET}
-    closed = {call.target.host for call in calls} - answered
     declared = {
         host: (run.results(host)["settings"]["fabric"], planning.settings(host)["options"]["uplinks"])
-        for host in hosts - closed
+        for host in {port.host for port in working} - closed_hosts(run)
     }
     return [
         LoadedPort(

@@ -10,11 +10,9 @@ from railwright.active.gpudirect.judge import GPU_MEMORY, GpuMemoryJudge
 from railwright.active.gpudirect.paths import NAME, qualified_paths
 from railwright.active.gpudirect.stored import GPU_PATHS, GpuPath, samples_in
 from railwright.active.protocol import ActiveTest, Answer, Planning, Wave
-from railwright.active.rdma.working_ports import bandwidth_samples
+from railwright.active.rdma.working_ports import closed_hosts
 from railwright.node.probe.gpu.gpudirect_bandwidth import OnGpu, gpu_measurement
-from railwright.node.results import Cause
 from railwright.node.worker.messages import Order, Peer
-from railwright.store.run import RunFolder
 
 _RETEST_WAVES = 2
 
@@ -25,7 +23,7 @@ def plan(planning: Planning) -> Iterator[Wave]:
         return
     GPU_PATHS.write(run, {"paths": qualified})
     paths = {path.name: path for path in qualified if path.host_gbps}
-    closed, dropped = _closed_hosts(run), set[str]()
+    closed, dropped = closed_hosts(run), set[str]()
     if rounds := pairing.first_wave(paths.values()):
         yield _wave(planning, rounds, closed, dropped)
     for number in range(_RETEST_WAVES):
@@ -39,12 +37,6 @@ def plan(planning: Planning) -> Iterator[Wave]:
         if not (rounds := pairing.retests(in_order, doubted, evidence.proven, samples)):
             return
         yield _wave(planning, rounds, closed, dropped)
-
-
-def _closed_hosts(run: RunFolder) -> set[str]:
-    """Return the hosts that accepted no connection in the fabric test. They can still connect out."""
-    calls = {(call.target.host, call.outcome["cause"]) for call in bandwidth_samples(run) if call.calls}
-    return set(run.hosts) - {host for host, cause in calls if cause != Cause.NOT_MET}
 
 
 def _wave(

@@ -10,6 +10,7 @@ from railwright.fabric import Port
 from railwright.fabric.contention import Topology
 from railwright.fabric.evidence import RECEIVING, SENDING, Evidence
 from railwright.fabric.locating import suspects_in
+from railwright.node.results import Cause
 from railwright.store.run import RunFolder
 
 
@@ -19,6 +20,13 @@ def bandwidth_samples(run: RunFolder) -> Iterator[Sample]:
     for host in sorted({port.host for port in plan["ports"]}):
         for number in range(1, plan["planned"] + 1):
             yield from (sample for sample in samples_of(host, host_wave(run, number, host)) if sample.seconds)
+
+
+def closed_hosts(run: RunFolder) -> set[str]:
+    """Return the hosts that accepted no connection in the first wave. They can still connect out."""
+    samples = (sample for host in run.hosts for sample in samples_of(host, host_wave(run, 1, host)))
+    calls = {(call.target.host, call.outcome["cause"]) for call in samples if call.calls}
+    return {host for host, _ in calls} - {host for host, cause in calls if cause != Cause.NOT_MET}
 
 
 def working_ports(planning: Planning) -> dict[Port, float]:

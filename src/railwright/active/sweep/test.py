@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from railwright.active.protocol import ActiveTest, Answer, Planning, Wave
 from railwright.active.rdma.samples import end_of
 from railwright.active.rdma.stored import fabric_plan
-from railwright.active.rdma.working_ports import bandwidth_samples, working_ports
+from railwright.active.rdma.working_ports import bandwidth_samples, closed_hosts, working_ports
 from railwright.active.sweep.judge import CHECKS
 from railwright.active.sweep.stored import SWEEP, Burst, SweptWay, TracedFlow, samples_in
 from railwright.fabric import Flow, FlowSample, Port, flows_to_trace
@@ -108,8 +108,9 @@ def _wave(
     """Return a wave in which both ends of each pair meet once, though only one may have labels to send."""
     orders: defaultdict[str, list[Order]] = defaultdict(list)
     way_of: dict[tuple[str, str], Pair] = {}
-    addresses = planning.reachable_hosts() if labels else {}
-    for caller, called in sorted({(min(pair), max(pair)) for pair in labels}):
+    addresses, closed = (planning.reachable_hosts(), closed_hosts(planning.run)) if labels else ({}, set())
+    for pair in sorted({(min(pair), max(pair)) for pair in labels}):
+        caller, called = sorted(pair, key=lambda end: end.host not in closed)
         link = secrets.token_hex(8)
         for way, address in ((caller, called), addresses.get(called.host)), ((called, caller), None):
             asked = Labels(port=way[0].port, labels=list(labels.get(way, ())))
