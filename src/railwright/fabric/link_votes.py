@@ -218,10 +218,9 @@ class _Paths:
 
     def ballot(self, flow: Flow, samples: Sequence[FlowSample]) -> _Ballot:
         trace = self._traces.get(flow, Trace(flow))
-        hops = [*trace.hops, None] if len(trace.hops) == 2 else trace.hops  # the far leaf never answered
         if trace.cables:
             return {_Place(cable, False): None for cable in trace.cables}
-        if len(hops) < 3:
+        if len(hops := trace.hops) < 3:  # no spine shows, as under an overlay
             return _leaves_of(flow)
         links = [
             (_Place(self._leaf_of(flow.source)), hops[1]),

@@ -157,3 +157,13 @@ def test_where_adapters_ignore_the_label_a_dead_link_is_put_on_its_leaf(uplinks)
     for seed in SEEDS:
         fabric = Clos(4, uplinks, seed=seed, ignores_labels=True).plant(1)
         assert told(fabric.run()) == [("some_connections", f"leaf{fabric.bad[0]}", False)]
+
+
+@pytest.mark.parametrize(("loss", "fault"), [(1, "dead"), (0.03, "lossy")])
+def test_under_an_overlay_that_hides_the_spines_only_the_bad_leaf_is_named(loss, fault):
+    class Overlay(Clos):
+        def trace(self, flow):
+            return Trace(flow, super().trace(flow).hops[::2])
+
+    fabric = Overlay(answers_from="loopback").plant(loss)
+    assert told(fabric.run()) == [(fault, f"leaf{fabric.bad[0]}", False)]
