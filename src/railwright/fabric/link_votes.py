@@ -15,6 +15,7 @@ _LABELS_MATTER = 0.6
 # An uplink that loses 2% of its packets would have lost six of these.
 _ENOUGH_PROBES = 300
 _MOST_UNNAMED = 3
+_SILENT = "a switch that did not answer"
 _FEWEST_EMPTY_BURSTS = 8
 
 
@@ -46,7 +47,7 @@ class LinkSuspect(NamedTuple):
     def certain(self) -> bool:
         """Whether one link is named."""
         ends = len(self.leaves), len(self.far_ends), len(self.cables)
-        return self.fault in ("dead", "lossy") and ends in ((1, 1, 0), (0, 0, 1))
+        return self.fault in ("dead", "lossy") and ends in ((1, 1, 0), (0, 0, 1)) and _SILENT not in self.name
 
 
 class _Place(NamedTuple):
@@ -225,7 +226,7 @@ class _Paths:
         links = [
             (_Place(self._leaf_of(flow.source)), hops[1]),
             *(
-                (_Place(f"{near} - {far or 'the next switch'}", False), None)
+                (_Place(f"{near or _SILENT} - {far or _SILENT}", False), None)
                 for near, far in pairwise(hops[1:-1])
             ),
             (_Place(self._leaf_of(flow.target)), hops[-2]),

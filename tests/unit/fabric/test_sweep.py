@@ -167,3 +167,14 @@ def test_under_an_overlay_that_hides_the_spines_only_the_bad_leaf_is_named(loss,
 
     fabric = Overlay(answers_from="loopback").plant(loss)
     assert told(fabric.run()) == [(fault, f"leaf{fabric.bad[0]}", False)]
+
+
+def test_a_link_above_the_spines_with_a_silent_end_is_not_certain():
+    ends = Port("a", "mlx5_0", 0, "near"), Port("b", "mlx5_0", 0, "far")
+    dead, sound = Flow(*ends, 1), Flow(*ends, 2)
+    samples = [FlowSample(dead, 32, 0), FlowSample(sound, 32, 32)] * 17
+    traces = [
+        Trace(dead, ["near", "spine1", None, None, None]),
+        Trace(sound, ["near", "spine1", "core", "spine2", "far"]),
+    ]
+    assert told(locate_links(samples, traces)) == [("dead", "spine1 - a switch that did not answer", False)]
