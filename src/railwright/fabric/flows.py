@@ -83,7 +83,13 @@ def _far_apart(ports: Sequence[Port]) -> list[PortPair]:
 
 
 def _around_the_ring(leaves: Sequence[Sequence[Port]], rail_number: int) -> Iterator[PortPair]:
-    """Pair each leaf with two others, so that the one with a bad link is the one that failures share."""
+    """Pair each leaf with two others, so that the one with a bad link is the one that failures share.
+
+    One is the next by name. The other is any, since in three tiers only flows between pods cross the core.
+    """
+    couples = [leaves[first : first + 2] for first in range(0, len(leaves), 2)]
+    random.Random(rail_number).shuffle(couples)
+    leaves = [leaf for couple in couples for leaf in couple]
     neighbours = list(zip(leaves, [*leaves[1:], *leaves[:1]], strict=True))[: len(leaves) - (len(leaves) < 3)]
     count = _PAIRS_A_LEAF // min(2, len(neighbours) or 1)
     for leaf, other in neighbours:

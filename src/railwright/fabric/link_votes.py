@@ -244,8 +244,10 @@ class _Paths:
     def far_ends(self, spines: Mapping[Flow, str | None]) -> tuple[str, ...]:
         """Return the spines' addresses as one leaf saw them, since a spine may show each leaf another."""
         seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        lengths = {flow: len(self._traces[flow].hops) for flow, spine in spines.items() if spine}
+        shortest = min(lengths.values(), default=0)  # from another pod, each core switch sees another address
         for flow, spine in spines.items():
-            if spine:
+            if spine and lengths[flow] == shortest:
                 seen[self._leaf_of(flow.source)][spine] += 1
         fullest = max(seen.values(), key=lambda counts: (len(counts), counts.total()), default=Counter[str]())
         return tuple(sorted(fullest))

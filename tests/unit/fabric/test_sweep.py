@@ -178,3 +178,23 @@ def test_a_link_above_the_spines_with_a_silent_end_is_not_certain():
         Trace(sound, ["near", "spine1", "core", "spine2", "far"]),
     ]
     assert told(locate_links(samples, traces)) == [("dead", "spine1 - a switch that did not answer", False)]
+
+
+def test_flows_from_most_leaves_cross_the_core_of_three_tiers():
+    flows = plan_flows(Clos(64, hosts_a_leaf=2).ports, [], flows_a_leaf=4)
+    pods = [(flow.source.leaf, *(int(port.leaf[4:]) // 16 for port in flow.pair)) for flow in flows]
+    assert len({leaf for leaf, near, far in pods if near != far}) >= 40
+    assert len({leaf for leaf, near, far in pods if near == far}) == 64
+
+
+def test_a_leafs_link_is_named_as_its_own_pod_sees_it():
+    class TwoPods(Clos):
+        def trace(self, flow):
+            near, spine, far = (trace := super().trace(flow)).hops
+            if self.leaf_of(flow.source) // 2 == self.leaf_of(flow.target) // 2:
+                return trace
+            core = spine and f"core{flow.label % 4}"
+            return Trace(flow, [near, spine, core, core and f"{spine} from {core}", far])
+
+    fabric = TwoPods().plant(1)
+    assert fabric.names_the_link(fabric.run())
