@@ -14,7 +14,7 @@ _BEYOND_CHANCE = 1e-4
 _LABELS_MATTER = 0.6
 # An uplink that loses 2% of its packets would have lost six of these.
 _ENOUGH_PROBES = 300
-_MOST_UNNAMED = 3
+_MOST_APART = 3
 _SILENT = "a switch that did not answer"
 _FEWEST_EMPTY_BURSTS = 8
 
@@ -80,7 +80,24 @@ def locate_links(samples: Iterable[FlowSample], traces: Iterable[Trace] = ()) ->
     if once:
         shared = set.intersection(*({leaf.name for leaf in _leaves_of(flow)} for flow in once))
         suspects.append(LinkSuspect("once", tuple(sorted(shared)), (), (), once))
-    return suspects
+    return _by_spine(suspects)
+
+
+def _by_spine(suspects: Sequence[LinkSuspect]) -> list[LinkSuspect]:
+    """Name a spine in place of its links where many of them are bad."""
+    groups: defaultdict[object, list[LinkSuspect]] = defaultdict(list)
+    for place, suspect in enumerate(suspects):
+        groups[suspect.far_ends if len(suspect.far_ends) == 1 else place].append(suspect)
+    return [
+        suspect
+        for group in groups.values()
+        for suspect in ([_as_one(group, group[0].far_ends)] if len(group) > _MOST_APART else group)
+    ]
+
+
+def _as_one(suspects: Sequence[LinkSuspect], far_ends: tuple[str, ...] = ()) -> LinkSuspect:
+    flows = _in_order(flow for suspect in suspects for flow in suspect.flows)
+    return LinkSuspect(min(suspect.fault for suspect in suspects), (), far_ends, (), flows)
 
 
 def _apart_from(suspects: Sequence[LinkSuspect], flows: Iterable[Flow]) -> tuple[Flow, ...]:
@@ -141,11 +158,9 @@ def _black_holes(swallowed: Iterable[Flow], histories: _Histories) -> Iterator[L
 def _merged(suspects: Sequence[LinkSuspect]) -> list[LinkSuspect]:
     """Merge the suspects on unnamed leaves where they are many: each port may have a gateway of its own."""
     unnamed = [suspect for suspect in suspects if suspect.leaves and not any(map(_leaves_of, suspect.flows))]
-    if len(unnamed) <= _MOST_UNNAMED:
+    if len(unnamed) <= _MOST_APART:
         return list(suspects)
-    flows = _in_order(flow for suspect in unnamed for flow in suspect.flows)
-    merged = LinkSuspect(min(suspect.fault for suspect in unnamed), (), (), (), flows)
-    return [*(suspect for suspect in suspects if suspect not in unnamed), merged]
+    return [*(suspect for suspect in suspects if suspect not in unnamed), _as_one(unnamed)]
 
 
 def _pairs_of(flows: Iterable[Flow]) -> set[PortPair]:

@@ -6,7 +6,7 @@ import pytest
 
 from railwright.active.sweep.stored import SWEEP
 from railwright.diagnosis import diagnose
-from railwright.fabric import Flow, Port
+from railwright.fabric import Flow, Port, Trace
 from support import fleets
 from support.fleets import diagnosed, named, only
 from support.results import PASS, outcome
@@ -96,6 +96,19 @@ def test_a_bad_port_is_named_beside_a_bad_link(tmp_path):
         ("fabric.bandwidth", "fail", *bad),
         ("fabric.spine_link", "fail", None, "leaf1 - 10.255.3.1"),
     ]
+
+
+def test_a_spine_that_forwards_nothing_is_one_finding(tmp_path):
+    clos = Clos(6, 4, 2, losses={(leaf, 3, "down"): 1 for leaf in range(6)})
+
+    def trace(flow):
+        spine = clos.spine_of(flow.source.name, flow.target.name, flow.label)
+        return Trace(flow, ["near", f"10.255.{spine}.1", None if spine == 3 else "far"])
+
+    clos.trace = trace
+    finding = only(RoutedSite(clos).validate(tmp_path))
+    assert (finding["status"], finding["part"]["name"]) == ("fail", "10.255.3.1")
+    assert "on its links to many leaves" in finding["summary"]
 
 
 def test_with_no_traceroute_the_leaf_is_named_with_the_flows_that_fail(tmp_path):

@@ -179,6 +179,9 @@ def _told(suspect: LinkSuspect, flows: str, why_untraced: str) -> tuple[str, str
             else ""
         )
         return summary + far_end, None
+    if suspect.far_ends and not (suspect.leaves or suspect.cables):
+        fix = "Take that switch out of routing, and see its log, its routes and its drop counters."
+        return f"The spine that answers as {suspect.name} {what} {flows}, on its links to many leaves", fix
     if suspect.far_ends or suspect.cables:
         caveat = "" if suspect.flows[0].label else ", or, under adaptive routing, another"
         return f"{summary}. It is one or more of those named{caveat}", _LOOK_AT_UPLINKS
