@@ -28,6 +28,7 @@ SPINE_LINK = Check(
 )
 CHECKS = (SPINE_LINK,)
 
+_Reach = tuple[str, object]
 _MOST_LISTED = 16
 _LOOK_AT_UPLINKS = "See the error and drop counters of the leaves' uplinks, and of the spines' ports."
 _FIND_THE_LINK = (
@@ -56,22 +57,27 @@ class SweepAnalyzer:
             or any(tuple(map(end_of, flow.pair)) not in doubtful for flow in suspect.flows)
         ]
         self._explained: defaultdict[int, set[Pair]] = defaultdict(set)  # by the suspect's place in the list
+        self._crossing: dict[_Reach, int] = {}
+        for place, suspect in enumerate(self._suspects):
+            for key in _reach_of(suspect) if _is_fault(suspect) else ():
+                self._crossing.setdefault(key, place)
 
     def explains(self, pair: Pair) -> bool:
         """Return whether a pair that failed another test may have crossed a bad link, and note that.
 
         An end without a port stands for all rails of its host.
         """
-        for place, suspect in enumerate(self._suspects):
-            ways = product(
-                *(self._of_host[end.host] if not end.port else [self._ports.get(end)] for end in pair)
-            )
-            if _is_fault(suspect) and any(
-                one and other and _may_cross(suspect, one, other) for one, other in ways
-            ):
-                self._explained[place].add(pair)
-                return True
-        return False
+        ways = product(*(self._of_host[end.host] if not end.port else [self._ports.get(end)] for end in pair))
+        places = [
+            self._crossing[key]
+            for one, other in ways
+            if one and other and (one.leaf is None or one.leaf != other.leaf)
+            for key in (("leaf", one.leaf), ("leaf", other.leaf), ("rail", one.rail))
+            if key in self._crossing
+        ]
+        if places:
+            self._explained[min(places)].add(pair)
+        return bool(places)
 
     def findings(self, hosts_named: Collection[str]) -> Iterator[Finding]:
         """Call this last. `hosts_named` were lost or out of reach, which other findings say."""
@@ -144,13 +150,11 @@ def _is_fault(suspect: LinkSuspect) -> bool:
     return _follows_labels(suspect) or suspect.fault == "some_connections"
 
 
-def _may_cross(suspect: LinkSuspect, one: Port, other: Port) -> bool:
-    if one.leaf is not None and one.leaf == other.leaf:
-        return False
+def _reach_of(suspect: LinkSuspect) -> set[_Reach]:
+    """Return the leaves whose traffic may cross a bad link or, where those are not known, the rails."""
     ends = [port for flow in suspect.flows for port in flow.pair]
-    if leaves := {port.leaf for port in ends}.intersection(suspect.leaves):
-        return not leaves.isdisjoint((one.leaf, other.leaf))
-    return one.rail in {port.rail for port in ends}
+    leaves: set[_Reach] = {("leaf", port.leaf) for port in ends if port.leaf in suspect.leaves}
+    return leaves or {("rail", port.rail) for port in ends}
 
 
 def _told(suspect: LinkSuspect, flows: str, why_untraced: str) -> tuple[str, str | None]:
