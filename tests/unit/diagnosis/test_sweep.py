@@ -190,6 +190,16 @@ def test_the_report_and_the_repeating_command_give_the_class_and_the_load(tmp_pa
     assert "8 queue pairs of 1024 KiB messages, in traffic class 106 (from NCCL_IB_TC)" in printed
 
 
+def test_impossible_counts_in_a_stored_trace_hide_no_finding(tmp_path):
+    site = RoutedSite(Clos(3, 4, 2, losses=bad_link(0.03)))
+    before, stored = named(site.validate(tmp_path), ALL), SWEEP.read(site.run)
+    for probes, answers in (300, 999), (300, -5), (10**12, 10**11):
+        for _, trace in (traced for way in stored["ways"] for traced in way.get("traces", ())):
+            trace.update(spine_probes=probes, spine_answers=answers)
+        SWEEP.write(site.run, stored)
+        assert named(diagnosed(site.run.path), ALL) == before
+
+
 def test_the_sweep_can_be_left_out(tmp_path):
     report = RoutedSite(small_clos()).validate(tmp_path, sweep_flows=0)
     assert "fabric.spine_link" not in report["passes"]

@@ -41,6 +41,7 @@ class Sweep(TypedDict):
     ways: list[SweptWay]
 
 
+_MOST_PROBES = 1000
 SWEEP = StoredFile("sweep", Sweep)
 
 
@@ -53,6 +54,8 @@ def traces_in(way: SweptWay, ports: Mapping[End, Port]) -> Iterator[Trace]:
     for label, found in way.get("traces", ()):
         flow = Flow(ports[way["source"]], ports[way["target"]], label)
         probes, answers = found.get("spine_probes", 0), found.get("spine_answers", 0)
+        if not 0 <= answers <= probes <= _MOST_PROBES:  # no trace gives these
+            probes = answers = 0
         yield Trace(flow, found.get("hops", ()), probes, answers, found.get("cables", ()))
 
 
