@@ -67,7 +67,10 @@ def _repeats_test(finding: Finding, host: str, run: ReadRun) -> bool:
         return False
     if is_of_a_soak(finding) and not record.passes["soak.run"]:
         return False
-    is_optional = finding.check in _OPTIONAL or is_of_a_load_test(finding)
+    # InfiniBand has no sweep. The bandwidth test finds its bad routes, and so it clears them.
+    is_optional = (
+        finding.check in _OPTIONAL and not finding.evidence.get("on_infiniband")
+    ) or is_of_a_load_test(finding)
     if is_optional and not (record.passes[finding.check] or "pass" in statuses):
         return False
     tested, parts = record.tested, record.parts

@@ -234,5 +234,11 @@ def test_on_infiniband_the_routes_of_the_failing_pairs_name_the_cable(tmp_path):
         def probe_traces(self, host, order):
             return {**PASS, "traces": [{"cables": self.cables(*ends)} for ends in self.ends(host, order)]}
 
-    report = OnInfiniband(Clos(3, 2, 3)).validate(tmp_path)
-    assert named(report, ALL) == [("fabric.spine_link", "fail", None, "leaf1 - spine0")]
+    broken, repaired = OnInfiniband(Clos(3, 2, 3)), OnInfiniband(Clos(3, 2, 3))
+    assert named(broken.validate(tmp_path / "1"), ALL) == [
+        ("fabric.spine_link", "fail", None, "leaf1 - spine0")
+    ]
+    repaired.is_dead_route = lambda *_: False
+    repaired.validate(tmp_path / "2")
+    repaired.run.amend(started="2099-01-01T00:00:00Z")
+    assert diagnose([broken.run.path, repaired.run.path]).findings == []

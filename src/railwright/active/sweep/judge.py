@@ -109,6 +109,7 @@ class SweepAnalyzer:
         evidence = {
             "fault": suspect.fault,
             "certain": suspect.certain,
+            "on_infiniband": not flows[0].label,
             "hosts": sorted({port.host for flow in flows for port in flow.pair}),
             "leaves": list(suspect.leaves),
             "far_ends": list(suspect.far_ends),
