@@ -81,6 +81,17 @@ def test_fabric_spine_link_look_alike(tmp_path):
     assert named(report, ALL) == [("fabric.loss", "fail", *bad)]
 
 
+def test_a_bonds_dead_member_is_no_spine_link(tmp_path):
+    class Bonded(Clos):
+        def arrived(self, flow):
+            return 0 if flow.label % 2 and bad in (port[:2] for port in flow.pair) else 32
+
+    bad = "gpu3", "mlx5_1"
+    site = RoutedSite(Bonded(4, 4, 1), on(bad, **DEAD))
+    site.variables = lambda host: {"railwright_leaves": {rail: f"{host}-{rail}" for rail in site.rails}}
+    assert [check for check, *_ in named(site.validate(tmp_path), ALL)] == ["rdma.link"]
+
+
 def test_healthy_spines_pass_in_one_wave_that_stores_no_burst(tmp_path):
     site = RoutedSite(small_clos(background_loss=0))
     report = site.validate(tmp_path)

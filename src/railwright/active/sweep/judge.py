@@ -49,11 +49,11 @@ class SweepAnalyzer:
             (trace for way in self._ways for trace in traces_in(way, ports)),
         )
         doubtful = {ends_of(way) for way in self._ways if way.get("is_doubtful")}
-        # Where a port is at fault, all of its labels fail, and the bandwidth test has named it.
+        # The bandwidth test has named the ports that are at fault.
         self._suspects = [
             suspect
             for suspect in suspects
-            if _follows_labels(suspect)
+            if _is_beyond_the_ports(suspect)
             or any(tuple(map(end_of, flow.pair)) not in doubtful for flow in suspect.flows)
         ]
         self._explained: defaultdict[int, set[Pair]] = defaultdict(set)  # by the suspect's place in the list
@@ -143,12 +143,14 @@ def _as_evidence(flow: Flow, knows_port: bool) -> dict[str, object]:
     return {"source": flow.source.name, "target": flow.target.name, **ports}
 
 
-def _follows_labels(suspect: LinkSuspect) -> bool:
-    return suspect.fault in ("dead", "lossy")
+def _is_beyond_the_ports(suspect: LinkSuspect) -> bool:
+    """Return whether no port explains a loss. A bad port fails all labels, and a bond's bad member some."""
+    shared = set.intersection(*(set(flow.pair) for flow in suspect.flows))
+    return suspect.certain or (suspect.fault in ("dead", "lossy") and not shared)
 
 
 def _is_fault(suspect: LinkSuspect) -> bool:
-    return _follows_labels(suspect) or suspect.fault == "some_connections"
+    return suspect.fault in ("dead", "lossy", "some_connections")
 
 
 def _reach_of(suspect: LinkSuspect) -> set[_Reach]:
