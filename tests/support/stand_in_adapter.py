@@ -95,7 +95,7 @@ def _execute(importer, module, execute=zipimport.zipimporter.exec_module):
         collect = module.collect
         module.collect = lambda root="/", **options: collect(TREE if root == "/" else root, **options)
     elif name == "railwright_node.probe.verbs":
-        module.best_binding = Binding
+        module.best_binding = lambda *_: Binding()
     elif name == "railwright_node.probe.rdma.endpoint":
         module.Endpoint = Endpoint
 

@@ -20,7 +20,7 @@ class Binding:
         self.pairs, self.numbers = {}, itertools.count(1)
 
     def install(self, monkeypatch):
-        monkeypatch.setattr(verbs, "best_binding", lambda: self)
+        monkeypatch.setattr(verbs, "best_binding", lambda *_: self)
         return self
 
     def node_types(self):

@@ -96,8 +96,8 @@ def test_the_bindings_agree_with_verbs_h_and_rdma_cma_h():
 def test_the_real_libraries_have_every_function_and_their_errors_are_read():
     for name in abi.SIGNATURES:
         assert hasattr(abi.library("libibverbs" if name.startswith("ibv_") else "librdmacm"), name)
-    with pytest.raises(OSError, match="ibv_import_device: "):
-        abi.call("ibv_import_device", -1)
+    with pytest.raises(OSError, match="rdma_getaddrinfo: "):
+        abi.call("rdma_getaddrinfo", None, None, None, None)
 
 
 @pytest.mark.skipif(

@@ -180,9 +180,17 @@ def test_a_key_is_read_as_yaml_may_give_it():
 
 
 def test_without_libibverbs_the_result_is_unknown(monkeypatch):
-    monkeypatch.setattr(verbs, "best_binding", lambda: None)
+    monkeypatch.setattr(verbs, "best_binding", lambda *_: None)
     result = smoke.write_to_itself(node(port(*MLX5)), 5)
     assert (result["status"], result["cause"]) == ("unknown", "no_libibverbs")
+
+
+def test_gpu_memory_goes_through_ctypes_though_pyverbs_loads(monkeypatch):
+    monkeypatch.setattr(verbs.with_pyverbs, "load", lambda: True)
+    assert [verbs.best_binding.__wrapped__(dma_buf).NAME for dma_buf in (False, True)] == [
+        "pyverbs",
+        "libibverbs",
+    ]
 
 
 def test_a_pyverbs_that_cannot_load_gives_way_to_ctypes(tmp_path, monkeypatch):

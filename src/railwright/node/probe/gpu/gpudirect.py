@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Optional
 
 from ...model import RdmaPort
-from ...results import Cause, Status, as_a, failed, outcome, skipped, unknown
+from ...results import Cause, as_a, failed, skipped, unknown
 from ..rdma import connection
 from ..rdma.endpoint import Endpoint, TransferError, as_buffer, open_endpoint, why_no_endpoint
 from ..rdma.smoke import PAYLOAD_BYTES
@@ -60,7 +60,7 @@ def _test(card: Card, port: RdmaPort, pkey: Optional[int]) -> GpuResult:
         return as_a(GpuResult, skipped(Cause.UNSUPPORTED, "The GPU has no GPUDirect RDMA"))
     try:
         route = connection.to_itself(port, pkey)
-        near, far = open_endpoint(port), open_endpoint(port)
+        near, far = open_endpoint(port), open_endpoint(port, for_dma_buf=True)
     except Exception as error:
         # rdma.loopback judges the port.
         detail = f"GPUDirect was not tested, since {port.name} cannot connect to itself: {error}"
@@ -77,10 +77,8 @@ def _test(card: Card, port: RdmaPort, pkey: Optional[int]) -> GpuResult:
             continue
         connection.connect_to_itself(route, near, far, buffer)
         return {**_move_bytes(card, address, near, port), "carried_by": way}
-    # Only some providers can import a domain, so on others dma-buf was never put to the test.
-    status = Status.UNKNOWN if "ibv_import_" in refusals[0] else Status.FAIL
     detail = f"{port.name} cannot use the GPU's memory ({'; '.join(refusals)})"
-    return as_a(GpuResult, outcome(status, Cause.NOT_REGISTERED, detail))
+    return as_a(GpuResult, failed(Cause.NOT_REGISTERED, detail))
 
 
 def _move_bytes(card: Card, address: int, end: Endpoint, port: RdmaPort) -> GpuResult:

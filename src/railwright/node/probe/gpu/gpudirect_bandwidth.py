@@ -79,7 +79,7 @@ def measure(
         route = connection.agree(channel, node, port, settings)
         for is_sender in (channel.is_caller, not channel.is_caller):
             # Each direction has its own queue pairs, since a failure ends one.
-            endpoint = open_endpoint(port, load)
+            endpoint = open_endpoint(port, load, for_dma_buf=True)
             address = gpudirect.allocate_pages(card, load.message_bytes)
             region = gpudirect.register(card, endpoint, gpu["carried_by"], address, load.message_bytes)
             connection.join(channel, endpoint, route, load.buffer_bytes)

@@ -7,7 +7,7 @@ import mmap
 import statistics
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, Optional, TypedDict
+from typing import NamedTuple, Optional, TypedDict, cast
 
 from ...model import RdmaPort
 from ...results import Cause, Outcome, unknown
@@ -81,14 +81,15 @@ def why_no_endpoint() -> Optional[Outcome]:
     return None if verbs.best_binding() else unknown(Cause.NO_LIBIBVERBS, "libibverbs is not installed")
 
 
-def loaded_binding() -> binding.Binding:
-    if not (best := verbs.best_binding()):
+def loaded_binding(for_dma_buf: bool = False) -> binding.Binding:
+    if not (best := verbs.best_binding(for_dma_buf)):
         raise OSError("libibverbs is not installed")
     return best
 
 
-def open_endpoint(port: RdmaPort, load: Load = ONE_WRITE) -> Endpoint:
-    node_types = loaded_binding().node_types()
+def open_endpoint(port: RdmaPort, load: Load = ONE_WRITE, for_dma_buf: bool = False) -> Endpoint:
+    chosen = loaded_binding(for_dma_buf)
+    node_types = chosen.node_types()
     if port.device not in node_types:
         raise OSError(f"libibverbs does not list {port.device}: its provider or device node is missing")
     if node_types[port.device] != binding.IBV_NODE_CA:
@@ -97,7 +98,7 @@ def open_endpoint(port: RdmaPort, load: Load = ONE_WRITE) -> Endpoint:
         )
     # After an error every request completes, and not only the last of each batch.
     completions = load.queue_pairs * (load.in_flight * load.batch + 1)
-    return Endpoint(loaded_binding().open_device(port.device, completions), port.number, load)
+    return Endpoint(chosen.open_device(port.device, completions), port.number, load)
 
 
 class Endpoint:
@@ -155,7 +156,8 @@ class Endpoint:
         return self._device.register(address, size, binding.GPU_MEMORY_ACCESS)
 
     def expose_dma_buf(self, descriptor: int, address: int, size: int) -> Region:
-        return self._device.register_dma_buf(descriptor, address, size)
+        """The endpoint must have been opened `for_dma_buf`."""
+        return cast(binding.DmaBufDevice, self._device).register_dma_buf(descriptor, address, size)
 
     @property
     def packet_bytes(self) -> int:

@@ -153,8 +153,6 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ibv_create_cq": (c_void_p, _CONTEXT, c_int, c_void_p, c_void_p, c_int),
     "ibv_create_qp": (POINTER(ibv_qp), c_void_p, POINTER(ibv_qp_init_attr)),
     "ibv_get_device_list": (POINTER(POINTER(ibv_device)), POINTER(c_int)),
-    "ibv_import_device": (_CONTEXT, c_int),
-    "ibv_import_pd": (c_void_p, _CONTEXT, c_uint32),
     "ibv_modify_qp": (c_int, c_void_p, POINTER(ibv_qp_attr), c_int),
     "ibv_open_device": (_CONTEXT, POINTER(ibv_device)),
     "ibv_query_port": (c_int, _CONTEXT, c_uint8, c_void_p),

@@ -86,13 +86,15 @@ class Device(Protocol):
 
     def register(self, address: int, size: int, access: int) -> Region: ...
 
-    def register_dma_buf(self, descriptor: int, address: int, size: int) -> Region: ...
-
     def queue_pair(self, depth: int) -> QueuePair:
         """Make a reliable connection's queue pair, which holds `depth` sends and one receive."""
 
     def poll(self) -> list[tuple[int, int]]:
         """Return the id and the status of each request that has completed, without waiting."""
+
+
+class DmaBufDevice(Device, Protocol):
+    def register_dma_buf(self, descriptor: int, address: int, size: int) -> Region: ...
 
 
 class Binding(Protocol):

@@ -49,7 +49,7 @@ def node_types() -> dict[str, int]:
     return {name: device.contents.node_type for name, device in _devices().items()}
 
 
-def open_device(name: str, completions: int) -> binding.Device:
+def open_device(name: str, completions: int) -> binding.DmaBufDevice:
     context = abi.call("ibv_open_device", _devices()[name])
     domain = abi.call("ibv_alloc_pd", context)
     return _Device(context, domain, abi.call("ibv_create_cq", context, completions, None, None, 0))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import errno
 import importlib
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Callable, Optional
 
 from ..runtime.crash import crash_of
-from . import abi, binding
+from . import binding
 from .binding import Connection, PortState, Region, Request
 
 NAME = "pyverbs"
@@ -55,15 +54,6 @@ class _Device:
 
         self._regions.append(region := MR(self._domain, size, access, address=address))
         return Region(address, region.lkey, region.rkey)
-
-    def register_dma_buf(self, descriptor: int, address: int, size: int) -> Region:
-        """pyverbs hides its domain's pointer, so the domain is imported anew."""
-        context = abi.call("ibv_import_device", os.dup(self._context.cmd_fd))
-        domain = abi.call("ibv_import_pd", context, self._domain.handle)
-        region = abi.call(
-            "ibv_reg_dmabuf_mr", domain, 0, size, address, descriptor, binding.GPU_MEMORY_ACCESS
-        )
-        return Region(address, region.contents.lkey, region.contents.rkey)
 
     def queue_pair(self, depth: int) -> binding.QueuePair:
         from pyverbs.qp import QP
