@@ -9,6 +9,7 @@ from railwright.node.results import passed
 from support.congestion import LoadedSite, Shape
 from support.fleets import named, only
 from support.results import outcome
+from support.sites import Site
 
 ALL = ("fail", "warn", "unknown", "skip")
 SOUND = Counts(resends=0, pauses=40, marks=900, cnps=300, discards=0)
@@ -159,3 +160,15 @@ def test_each_leaf_receives_in_a_few_rounds(hosts, most_rounds):
         trials += [Trial(group, [{**passed(), "gbps": 200}] * len(group), 2) for group in groups]
     assert sorted(trial.ports[0].leaf for trial in trials) == sorted({port.leaf for port in ports})
     assert rounds <= most_rounds
+
+
+def test_a_busy_host_with_several_rails_on_a_leaf_spoils_one_round(tmp_path):
+    site = Site(
+        hosts=[f"gpu{n}" for n in range(1, 5)], variables=lambda _: {"railwright_leaves": {"all": "tor"}}
+    )
+    site.refusals = {("gpu2", "incast"): outcome("unknown", "busy", "a job runs")}
+    report = site.validate(tmp_path, load_tests=True)
+    assert [(each["check"], each["host"]) for each in report["findings"] if each["status"] == "unknown"] == [
+        ("fabric.incast", "gpu2")
+    ]
+    assert sum(order["probe"] == "incast" for order in site.orders["gpu2"]) == 1

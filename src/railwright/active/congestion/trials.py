@@ -162,8 +162,9 @@ class LoadTest:
 
 
 def _usable(ports: Iterable[LoadedPort], trials: Iterable[Trial]) -> list[LoadedPort]:
-    dropped = {port for trial in trials for port, _ in trial.dropouts()}
-    return [port for port in ports if port not in dropped]
+    """Leave out all ports of a host that dropped out, since each of a busy host's would spoil a round."""
+    dropped = {port.host for trial in trials for port, _ in trial.dropouts()}
+    return [port for port in ports if port.host not in dropped]
 
 
 def _hosts_of(groups: Iterable[Group]) -> set[str]:
