@@ -26,11 +26,16 @@ mkdir -p /var/cache/opensm/{guid}
 timeout 120 sh -c "until grep -qs 'SUBNET UP' /var/log/opensm.{guid}.log; do sleep 1; done"
 ibnetdiscover >full.txt; ibnetdiscover -p >ports.txt
 PYTHONPATH=/root python3 -c '{survey}' >survey.json
+PYTHONPATH=/root python3 -c '{route}' >route.json
 sminfo; smpquery pkeys {lid} 1; iblinkinfo --line | grep -c Active
 """
 SURVEY = """
 import json; from shipped.probe.survey.discovery import survey
 print(json.dumps(survey({{"ibsim0": "{guid}", "ibsim0:2": "{guid}"}}, [], 120)))
+"""
+ROUTE = """
+import json; from shipped.probe.survey.subnet import Subnet
+print(json.dumps([Subnet("ibsim0", 1).route(*lids) for lids in ({lids}, {lids}[::-1])]))
 """
 SHOW = f"{slurm.START}scontrol show topology"
 
@@ -64,11 +69,17 @@ def test_opensm_brings_128_hosts_up_and_three_faults_are_named(chroots, tmp_path
     start = " ".join(re.findall("(?:Environment|ExecStart)=(.*)", unit)).replace("%i", guid)
     shutil.copytree(CHECKOUT / "src/railwright/node", root / "root/shipped")
     own = {"host": wiring.id(manager), "guid": guid, "lid": wiring.lid(manager)}
+    own["route"] = ROUTE.format(lids=[wiring.lid(manager), wiring.lid("gpu100 mlx5_0")])
     said = chroots.alone("one", SIMULATE.format(**own, start=start, survey=SURVEY.format(guid=guid)))
     surveyed = json.loads((root / "root/survey.json").read_text())
     assert (surveyed["error"], list(surveyed["subnets"])) == ("", ["ibsim0"])
     assert [each["state"] for each in surveyed["subnets"]["ibsim0"]["managers"]] == ["master"]
     assert len(surveyed["counters"]["ibsim0"]) == 8 * 2 + 4, "every switch answered at its LID"
+    for cables in json.loads((root / "root/route.json").read_text()):
+        ends = [re.fullmatch(r"(leaf\S+) \(0x\w+\) port \d+ - (spine\S+) .*", cable) for cable in cables]
+        assert ({end[1] for end in ends}, len({end[2] for end in ends})) == ({"leaf0-0", "leaf6-0"}, 1), (
+            cables
+        )
     assert "priority 13 state 3 SMINFO_MASTER" in said
     assert {"0xffff", "0x8010"} <= set(said.split())
     assert int(said.split()[-1]) == len(wiring.peers), "every port is active"

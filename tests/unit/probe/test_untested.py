@@ -4,7 +4,7 @@ import pytest
 
 from railwright.node.model import RdmaPort
 from railwright.node.probe.gpu import cuda_jobs, gpudirect, runner
-from railwright.node.probe.rdma import connection, verbs
+from railwright.node.probe.rdma import connection
 from railwright.node.probe.runtime import child
 from railwright.node.results import Cause
 from support.fleets import ODD, named
@@ -27,7 +27,6 @@ def test_gpudirect_with_no_connection(library, monkeypatch, has_rail, status):
     def to_itself(*_):
         raise connection.NoPath(Cause.NO_GID, "the port has no GID")
 
-    monkeypatch.setattr(verbs, "is_available", lambda: True)
     monkeypatch.setattr(connection, "to_itself", to_itself)
     port = RdmaPort.from_json({"name": "mlx5_0", "device": "mlx5_0", "number": 1})
     ports = {ADDRESSES[0]: port} if has_rail else {}

@@ -163,7 +163,7 @@ def _reach_of(suspect: LinkSuspect) -> set[_Reach]:
 def _told(suspect: LinkSuspect, flows: str, why_untraced: str) -> tuple[str, str | None]:
     """Return a suspect's summary, and its fix where that is not the check's own."""
     if suspect.fault == "once":
-        return f"Nothing arrived in one burst of {flows}. The loss did not recur", _LOOK_AT_UPLINKS
+        return f"Nothing arrived in one burst of {flows}. The loss was not seen again", _LOOK_AT_UPLINKS
     if suspect.fault == "some_connections":
         return (
             f"Some connections between leaves carry nothing, in {flows}. The link cannot be told, since the "
