@@ -4,8 +4,9 @@ import random
 from dataclasses import dataclass, field
 
 from railwright.fabric import FlowSample, Port, Trace, flows_to_trace, locate_links, plan_flows
+from railwright.node.probe.sweep.probes import BURST_PACKETS
 
-PACKETS, SPINE_PROBES = 32, 300
+PACKETS, SPINE_PROBES = BURST_PACKETS, 300
 
 
 @dataclass

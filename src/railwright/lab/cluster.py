@@ -171,9 +171,9 @@ class Lab:
         deadline = time.monotonic() + _BOOT_SECONDS
         while subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode:
             self.guests[name].monitor("query-status")
-            if time.monotonic() > deadline:
-                console = (self.guests[name].folder / "console.log").read_text(errors="replace")[-1500:]
-                raise LabError(f"{name} did not come up in {_BOOT_SECONDS} s. Its console ends:\n{console}")
+            console = (self.guests[name].folder / "console.log").read_text(errors="replace")[-1500:]
+            if "Kernel panic" in console or time.monotonic() > deadline:
+                raise LabError(f"{name} did not come up. Its console ends:\n{console}")
             time.sleep(1)
 
     def restore(self, name: str, checkpoint: str) -> None:

@@ -11,7 +11,7 @@ from support import fleets
 from support.fleets import diagnosed, named, only
 from support.results import PASS, outcome
 from support.sites import Site, on
-from support.spines import Clos
+from support.spines import PACKETS, Clos
 from support.topologies import railwright
 
 ALL = ("fail", "warn", "unknown")
@@ -84,7 +84,7 @@ def test_fabric_spine_link_look_alike(tmp_path):
 def test_a_bonds_dead_member_is_no_spine_link(tmp_path):
     class Bonded(Clos):
         def arrived(self, flow):
-            return 0 if flow.label % 2 and bad in (port[:2] for port in flow.pair) else 32
+            return 0 if flow.label % 2 and bad in (port[:2] for port in flow.pair) else PACKETS
 
     bad = "gpu3", "mlx5_1"
     site = RoutedSite(Bonded(4, 4, 1), on(bad, **DEAD))
@@ -152,7 +152,7 @@ def test_a_sweep_or_a_retest_without_a_result_is_no_pass(tmp_path, wave):
             is_retest = len(labels) > len(set(labels))
             if wave == 1 or is_retest:
                 return outcome("unknown", "out_of_time", "time was over")
-            return {**PASS, "arrived": [7, *[32] * len(labels[1:])]}
+            return {**PASS, "arrived": [7, *[PACKETS] * len(labels[1:])]}
 
     assert named(Interrupted(small_clos()).validate(tmp_path), ALL) == [
         ("fabric.spine_link", "unknown", None, "gpu[1-4]")
@@ -239,7 +239,7 @@ def test_on_infiniband_the_routes_of_the_failing_pairs_name_the_cable(tmp_path):
             assert set(order["arguments"]["labels"]) <= {0}
             return {
                 **PASS,
-                "arrived": [0 if self.is_dead_route(*ends) else 32 for ends in self.ends(host, order)],
+                "arrived": [0 if self.is_dead_route(*ends) else PACKETS for ends in self.ends(host, order)],
             }
 
         def probe_traces(self, host, order):

@@ -40,7 +40,7 @@ def test_the_receiver_counts_the_packets_of_each_labels_burst(monkeypatch):
         return probes.bursts.run(host, {"port": "mlx5_0", "labels": labels}, [channel])["arrived"]
 
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(arrived, channels, ([3, 4, 5, 3], [6]))) == [[0, 32, 10, 0], [32]]
+        assert list(pool.map(arrived, channels, ([3, 4, 5, 3], [6]))) == [[0, 64, 10, 0], [64]]
         assert list(pool.map(arrived, channels, ([], [5]))) == [[], [10]]
     assert {(each.retries, each.mtu, each.traffic_class) for each in network.connections} == {(0, 1, 106)}
 

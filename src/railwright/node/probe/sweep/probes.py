@@ -20,7 +20,7 @@ from . import traceroute
 from .traceroute import FlowTrace
 
 # A burst is one write, which the smallest MTU cuts into packets. The receiver drops all after a lost one.
-BURST_PACKETS = 32
+BURST_PACKETS = 64
 _PACKET_BYTES, _SMALLEST_MTU = 256, 1
 _BURST_BYTES = BURST_PACKETS * _PACKET_BYTES
 _NO_RETRY = Retries(0, 19)
