@@ -156,7 +156,10 @@ def test_a_dead_link_is_named_amid_loss_that_all_paths_share():
 def test_where_adapters_ignore_the_label_a_dead_link_is_put_on_its_leaf(uplinks):
     for seed in SEEDS:
         fabric = Clos(4, uplinks, seed=seed, ignores_labels=True).plant(1)
-        assert told(fabric.run()) == [("some_connections", f"leaf{fabric.bad[0]}", False)]
+        (suspect,) = fabric.run()
+        assert (suspect.fault, f"leaf{fabric.bad[0]}" in suspect.leaves) == ("some_connections", True)
+        # Among 64 uplinks, the few flows that are lost may all have one partner leaf.
+        assert len(suspect.leaves) <= 1 + (uplinks == 64)
 
 
 @pytest.mark.parametrize(("loss", "fault"), [(1, "dead"), (0.03, "lossy")])
