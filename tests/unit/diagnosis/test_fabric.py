@@ -439,3 +439,12 @@ def test_fabric_under_load_look_alike(tmp_path):
     """A port that turns slow is named by its partners on its own leaf."""
     found = soaked_with(tmp_path, {"gpu2/mlx5_1": (0.4, 0.4)}, oversubscription=2)
     assert found == [("fabric.bandwidth", "fail", *BAD)]
+
+
+@pytest.mark.parametrize(("hosts", "slow"), [(HOSTS, HOSTS), (HOSTS, [ODD]), (HOSTS[:2], HOSTS)])
+def test_many_ports_that_turn_slow_in_the_soak_are_no_pass(tmp_path, hosts, slow):
+    site = Site(
+        lambda *ends: {"gbps": 40} if site.wave > 1 and any(host in slow for host, _ in ends) else {}, hosts
+    )
+    finding = only(site.validate(tmp_path, soak_seconds=120))
+    assert (finding["check"], finding["status"], finding["needs"]) == ("fabric.bandwidth", "fail", [])

@@ -23,6 +23,7 @@ from railwright.active.rdma.symptoms import (
     common_cause,
     describe,
     dropped,
+    slowdown,
     under_load,
 )
 from railwright.fabric.contention import Topology
@@ -30,6 +31,7 @@ from railwright.fabric.evidence import RECEIVING, SENDING, Evidence, leaves_betw
 from railwright.fabric.locating import suspects_in
 from railwright.fabric.model import Observation, Port, Suspect
 from railwright.fabric.ring import End
+from railwright.fabric.slowdown import slowed_in_soak
 from railwright.fabric.thresholds import Mark, Thresholds
 from railwright.fabric.uplinks import slow_under_load
 from railwright.fleet.expectations import leaves_of
@@ -65,6 +67,7 @@ class BandwidthAnalyzer:
         self._own_errors: defaultdict[End, list[Outcome]] = defaultdict(list)
         self._fabrics: dict[str, str] = {}  # by host
         self._evidence: dict[str, Evidence] = {}  # by fabric, since declared fabrics are never compared
+        self.rounds: defaultdict[str, set[str]] = defaultdict(set)  # by the kind of their wave
         self.ends = PerftestEnds()
         self.roce_ports: defaultdict[str, set[str]] = defaultdict(set)  # the measured ones, by host
         self._slow_alike: dict[
@@ -127,7 +130,12 @@ class BandwidthAnalyzer:
             suspects = suspects_in(evidence, topology)
             for suspect in suspects:
                 groups[suspect.group].append(suspect)
-            yield from map(under_load, slow_under_load(evidence, topology, {each.name for each in suspects}))
+            named = {suspect.name for suspect in suspects}
+            yield from map(under_load, slow_under_load(evidence, topology, named))
+            if self.rounds["soak"] and (slowed := self._slowed_in_soak(evidence, sample_of, named)):
+                failures = [sample_of[id(observation)] for observation in slowed]
+                self.suspected.update(end for sample in failures for end in sample.ends)
+                yield slowdown(failures, evidence.marks.of(*slowed[0].pair))
             if shortfalls := evidence.marks.shortfalls:
                 self._slow_alike.update(
                     (end_of(port), each.mark) for each in shortfalls for port in each.ports
@@ -172,6 +180,22 @@ class BandwidthAnalyzer:
                     sample_of[id(observation)] = sample
             self._evidence[fabric] = Evidence(kept, marks)
         return sample_of
+
+    def _slowed_in_soak(
+        self, evidence: Evidence, sample_of: Mapping[int, Sample], named: set[str]
+    ) -> list[Observation]:
+        """Compare the soak with the first waves, without the dead samples and the `named` parts."""
+        left = [
+            observation
+            for observation in evidence.taken
+            if observation.is_near and not observation.is_broken
+            if named.isdisjoint(self._parts_crossed(sample_of[id(observation)]))
+        ]
+        first, soak = (
+            [observation for observation in left if sample_of[id(observation)].round in rounds]
+            for rounds in (self.rounds["first"] | self.rounds["all_pairs"], self.rounds["soak"])
+        )
+        return slowed_in_soak(first, soak, evidence.marks)
 
     def _dropped(
         self, sample_of: Mapping[int, Sample], suspects: Iterable[Suspect], misrouted: set[End]

@@ -54,6 +54,7 @@ class FabricJudge(Judge):
         yield from self._control.add(node, results, [*ring, *(waves[0] if waves else ())])
         yield from self._bandwidth.add(host, [*samples, *(write for write in ring if write.symptom)])
         for wave, plan in zip(waves, self._plan["waves"], strict=False):
+            self._bandwidth.rounds[plan["kind"]].update(sample.round for sample in wave)
             if plan["kind"] in ("all_pairs", "soak"):
                 self._control.add_required(wave, is_soak=plan["kind"] == "soak")
         yield from self._ports.add(host, samples)

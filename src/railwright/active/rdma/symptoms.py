@@ -58,6 +58,10 @@ _COMMON_CAUSE_FIX = (
     "relaxed ordering, the power profile), the traffic class, the MTU, and PFC and ECN on the switches. The "
     "test's own shape can be the limit too: try other railwright_queue_pairs and railwright_message_kib."
 )
+_SLOWDOWN_FIX = (
+    "Look for what the ports have in common and what changes under a long load: the temperature of the "
+    "adapters and optics, the hosts' power, pause frames, and other traffic. Then run again."
+)
 _MOST_LISTED = 50
 LEAF_FIX = (
     "See the state, speed, MTU and error counters of the leaves' uplinks. If railwright_leaves does not name "
@@ -186,3 +190,17 @@ def under_load(slow: Gathering) -> Finding:
     names = slow.leaves or [port.name for port in slow.ports]
     part = Part("leaf" if slow.leaves else "link", " - ".join(names))
     return UNDER_LOAD.finding(None, part, Problem(summary, evidence, "warn"))
+
+
+def slowdown(samples: Sequence[Sample], threshold: Mark) -> Finding:
+    """Return the one finding for the near pairs that turned slow in the soak."""
+    symptom = statistics.mode(sample.symptom for sample in samples)
+    check, problem = _problem(symptom, [each for each in samples if each.symptom == symptom], threshold, "")
+    hosts = sorted({end.host for sample in samples for end in sample.ends})
+    summary = (
+        f"{problem.summary}, in {len(samples)} samples of the soak between neighbours that passed at first. "
+        "No single port stands out"
+    )
+    evidence = {**problem.evidence, "fault": "common_cause", "samples": len(samples), "hosts": hosts}
+    problem = problem._replace(summary=summary, evidence=evidence, fix=_SLOWDOWN_FIX, needs=())
+    return check.finding(None, Part("hosts", fold(hosts)), problem)
