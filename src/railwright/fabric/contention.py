@@ -12,6 +12,8 @@ from railwright.node.util.ordering import natural_order
 
 # Where leaves are not known: ports this close are taken to share one, and hosts this close may.
 NEIGHBOURS, _USUAL_LEAF = 3, 32
+# Flows that share a link slow each other, so one under this share of every other was not crowded out.
+_FAIR_SHARE = 0.8
 
 # A leaf's name, or the number of a block of hosts that stands for an unknown leaf.
 Uplinks = str | int
@@ -65,7 +67,8 @@ class Topology:
                 for own in self._uplinks_of(port):
                     if len(users[own]) < 3:
                         users[own].add(port)
-        loaded = (sample for sample, is_broken in zip(together, states, strict=True) if not is_broken)
+        loaded = [sample for sample, is_broken in zip(together, states, strict=True) if not is_broken]
+        slow_alone = _slow_alone(loaded)
         rails_of = Counter(port.host for port in {port for sample in loaded for port in sample.pair})
         return [
             Observation(
@@ -76,6 +79,22 @@ class Topology:
                 any(len(users[own]) > 2 or users[own] - {source, target} for own in uplinks),
                 bool(uplinks) and max(rails_of[source.host], rails_of[target.host]) > 1,
                 is_broken,
+                (source, target, gbps) in slow_alone,
             )
             for (source, target, gbps), uplinks, is_broken in zip(together, crossed, states, strict=True)
         ]
+
+
+def _slow_alone(loaded: Sequence[Measurement]) -> list[Measurement]:
+    """Return the samples of one pair on unknown leaves, if they are far slower than every other flow.
+
+    Near partners are retested beside such a pair, and would otherwise excuse each of its failures.
+    """
+    taken = [sample for sample in loaded if sample.gbps is not None]
+    slowest = min(taken, key=lambda sample: sample.gbps or 0, default=None)
+    if slowest is None or any(port.leaf is not None for port in slowest.pair):
+        return []
+    ways = slowest.pair, slowest.pair[::-1]
+    others = min((sample.gbps or 0 for sample in taken if sample.pair not in ways), default=0)
+    own = (sample for sample in taken if sample.pair in ways)
+    return [sample for sample in own if 0 < (sample.gbps or 0) < _FAIR_SHARE * others]

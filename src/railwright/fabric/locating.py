@@ -192,9 +192,8 @@ def _from_unexplained(
 
 def _lasting(failures: Sequence[Observation], evidence: Evidence) -> Iterator[Suspect]:
     """Yield suspects for the pairs that fail alone every time, though each port passes with others."""
-    firm = [
-        sample for sample in failures if sample.rules_out_congestion and sample.pair not in evidence.passed
-    ]
+    alone = (sample for sample in failures if sample.rules_out_congestion or sample.is_slow_alone)
+    firm = [sample for sample in alone if sample.pair not in evidence.passed]
     failed = Counter(sample.pair for sample in firm)
     ways = {way for way, count in failed.items() if count >= evidence.lasting_samples(way)}
     crossings = Counter(leaf.name for way in ways for leaf, _ in leaves_between(*way))

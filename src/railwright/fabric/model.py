@@ -36,6 +36,7 @@ class Observation(NamedTuple):
     is_crowded: bool  # other flows may have shared its uplinks
     shares_hosts: bool  # those flows may have been its own hosts', on other rails
     is_broken: bool | None  # it failed in a way that congestion cannot cause; None where a 0 does not tell
+    is_slow_alone: bool  # on unknown leaves, every other flow of its round was far faster
 
     @property
     def pair(self) -> "PortPair":

@@ -48,6 +48,14 @@ def test_one_pair_at_a_time_leaves_a_leaf_whatever_its_rail():
     assert all(len(leaves) == len(set(leaves)) for leaves in crossed)
 
 
+@pytest.mark.parametrize(("hosts", "hosts_a_leaf", "rails"), [(8, 4, 4), (8, 4, 1), (12, 6, 4)])
+def test_near_partners_that_pass_beside_a_retest_do_not_excuse_it(hosts, hosts_a_leaf, rails):
+    faults = {f"leaf{rail}-0": (0.25, 0.25) for rail in range(rails)}
+    shape = {"hosts_a_leaf": hosts_a_leaf, "uplinks": 64, "bad_samples": 0, "faults": faults}
+    suspects = Clos.of(hosts, rails, knows_leaves=False, **shape).run()
+    assert {each.fault for each in suspects} == {"path"}
+
+
 def test_a_slow_leaf_is_named_only_once_it_has_been_retested():
     fabric = Clos.of(16, 1, faults={"leaf0-1": (0.5, 0.5)}, bad_samples=0)
     fabric.measure(all_pairs(fabric.ports))
