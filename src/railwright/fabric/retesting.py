@@ -63,7 +63,7 @@ class _Planner:
             if leaf.name not in self._crossed and (free := list(filter(self._evidence.is_proven, idle))):
                 self._pair(min(free, key=self._tests.__getitem__), self._outside(leaf), self._cost_for_leaf)
         self._repeats = [each for each in self._repeats if self._met[frozenset(each.pair)] < each.wanted]
-        for repeat in sorted(self._repeats, key=self._urgency):
+        for repeat in self._repeats_in_order():
             is_check = self._is_check(repeat)
             is_idle = not any(
                 port in self._busy or port.host in self._unchecked_hosts for port in repeat.pair
@@ -71,6 +71,19 @@ class _Planner:
             if is_idle and (is_check or not self._is_crowded(*repeat.pair)):
                 self._add(*repeat.pair, takes_uplinks=not is_check)
         return self._round
+
+    def _repeats_in_order(self) -> list[Repeat]:
+        """Return the repeats by urgency.
+
+        After all pairs, the checks could keep every port busy in every round. So one far pair on unknown
+        leaves that has never passed then goes first.
+        """
+        repeats = sorted(self._repeats, key=self._urgency)
+        if len(self._evidence.samples) < sum(len(rail) * (len(rail) - 1) for rail in self._topology.rails):
+            return repeats
+        failing = (each for each in repeats if not each.has_passed and each.pair[0].leaf is None)
+        first = next((each for each in failing if not self._topology.are_near(*each.pair)), None)
+        return sorted(repeats, key=lambda repeat: repeat is not first)
 
     def _is_crowded(self, one: Port, other: Port) -> bool:
         return not self._crossed.isdisjoint(self._topology.uplinks_between(one, other))

@@ -49,10 +49,11 @@ def test_one_pair_at_a_time_leaves_a_leaf_whatever_its_rail():
 
 
 @pytest.mark.parametrize(("hosts", "hosts_a_leaf", "rails"), [(8, 4, 4), (8, 4, 1), (12, 6, 4)])
-def test_near_partners_that_pass_beside_a_retest_do_not_excuse_it(hosts, hosts_a_leaf, rails):
+@pytest.mark.parametrize("every_pair", [False, True])
+def test_near_partners_that_pass_beside_a_retest_do_not_excuse_it(hosts, hosts_a_leaf, rails, every_pair):
     faults = {f"leaf{rail}-0": (0.25, 0.25) for rail in range(rails)}
     shape = {"hosts_a_leaf": hosts_a_leaf, "uplinks": 64, "bad_samples": 0, "faults": faults}
-    suspects = Clos.of(hosts, rails, knows_leaves=False, **shape).run()
+    suspects = Clos.of(hosts, rails, knows_leaves=False, **shape).run(every_pair)
     assert {each.fault for each in suspects} == {"path"}
 
 
