@@ -98,6 +98,10 @@ class _Odds:
         self._groups, self._total = groups, len(taken)
         alone = [sample for sample in taken if not sample.is_crowded]
         self._crossings, self._alone = groups.crossings(taken), groups.crossings(alone)
+        self._between_blocks = Counter[int]()  # by their size. A sample crosses two
+        for group, count in self._crossings.items():
+            if isinstance(group, _Block) and group.rail is not None:
+                self._between_blocks[group.size] += count
         self._crowded_far = sum(sample.is_crowded and not sample.is_near for sample in taken)
 
     def least_likely(self, failures: Sequence[Observation]) -> list[_Group]:
@@ -133,13 +137,12 @@ class _Odds:
         own_far_zeros = sum(not sample.gbps and not sample.is_near for sample in own)
         peers = self._crowded_far - samples
         # Where leaves are not known, the other far samples may stay within one and so meet no congestion.
-        has_peers = (
-            isinstance(group, str)
-            or self._slowed > far_zeros
-            or (group.rail is not None and peers >= _MANY_PEERS * samples)
-        )
+        has_peers, rivals = True, self._total
+        if isinstance(group, _Block) and self._slowed <= far_zeros:
+            has_peers = group.rail is not None and peers >= _MANY_PEERS * samples
+            rivals = max(samples, self._between_blocks[group.size] // 2)
         if has_peers and peers >= samples / 2 and far_zeros - own_far_zeros <= _LOSSLESS * peers:
-            chance = chance_of_gathering(own_zeros, zeros, samples / self._total)
+            chance = chance_of_gathering(own_zeros, zeros, samples / rivals)
             yield chance_of_pairs(own_zeros, samples, share(zeros - own_zeros, peers))
             has_all = own_zeros == self._bare_zeros
             yield 0 if has_all and chance * len(self._crossings) < _ONLY_ZEROS else chance

@@ -185,6 +185,18 @@ def test_a_slow_uplink_names_its_leaf_and_no_host(tmp_path):
     assert named(site.validate(tmp_path), ALL) == [("fabric.bandwidth", "fail", None, "leaf1")]
 
 
+def test_a_slow_uplink_that_could_not_be_retested_is_no_pass(tmp_path):
+    def sent(*ends):
+        if site.wave > 1:
+            return outcome("unknown", "out_of_time", "time was over")
+        return {"gbps": 190} if len({leaf_of(host) for host, _ in ends}) > 1 else {}
+
+    site = Site(sent, NINE[:6], variables=lambda host: {"railwright_leaves": {"all": leaf_of(host)}})
+    site.wave = 0
+    site.probe_port_pair = lambda *_: outcome("pass", "", "")
+    assert site.validate(tmp_path)["verdict"] == "unknown"
+
+
 def test_fabric_leaves_fault(tmp_path):
     site = Site(variables=lambda host: {"railwright_leaves": {"mlx5_9": "a"} if host == ODD else {}})
     assert named(site.validate(tmp_path), ALL) == [("fabric.leaves", "warn", ODD, ODD)]

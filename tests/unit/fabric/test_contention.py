@@ -139,3 +139,9 @@ def test_a_suspects_failures_are_the_callers_measurements():
         Measurement(*way, 0 if c in way else 95) for way in [(a, b), (b, a), (a, c), (c, a), (b, c), (c, b)]
     ]
     assert set(locate([a, b, c], taken)[0].failures) == set(taken[2:])
+
+
+@pytest.mark.thorough
+def test_rare_zeros_of_congestion_on_unknown_leaves_name_nobody_in_a_soak():
+    shape = {"hosts_a_leaf": 32, "rails_a_leaf": 1, "oversubscription": 1, "queue_pairs": 8}
+    assert Clos.of(64, seed=97, knows_leaves=False, is_lossy=True, **shape).run(False, 15) == []

@@ -50,7 +50,7 @@ class ControlPlaneAnalyzer:
                 self._answered.add((node.host, sample.target.host))
 
     def add_required(self, samples: Iterable[Sample], is_soak: bool = False) -> None:
-        """Take in the samples of all pairs or of a soak, where one good sample of a port is not enough."""
+        """Take in samples that were all needed, as those of all pairs, a soak or a retest are."""
         for sample in samples:
             if sample.outcome["status"] == Status.UNKNOWN:
                 lacks_peer = is_soak and sample.outcome["cause"] in (Cause.PEER_LOST, Cause.NOT_MET)

@@ -15,7 +15,7 @@ from railwright.active.rdma.stored import FabricPlan, fabric_plan, host_wave
 from railwright.active.run_faults import crashes_in, missing_files
 from railwright.active.sweep.judge import SweepAnalyzer
 from railwright.node.checks.finding import Finding
-from railwright.node.results import Cause
+from railwright.node.results import Cause, Status
 from railwright.store.run import RunFolder, file_name
 
 CHECKS = (
@@ -53,10 +53,15 @@ class FabricJudge(Judge):
         self._bootstraps.add(node, results, host.expected.fabric)
         yield from self._control.add(node, results, [*ring, *(waves[0] if waves else ())])
         yield from self._bandwidth.add(host, [*samples, *(write for write in ring if write.symptom)])
+        retests: list[Sample] = []
         for wave, plan in zip(waves, self._plan["waves"], strict=False):
+            retests += wave if plan["kind"] == "retest" else []
             self._bandwidth.rounds[plan["kind"]].update(sample.round for sample in wave)
             if plan["kind"] in ("all_pairs", "soak"):
                 self._control.add_required(wave, is_soak=plan["kind"] == "soak")
+        # A slow sample under load convicts nobody, so a pair that could never be retested is no pass.
+        retested = {sample.ends for sample in retests if sample.outcome["status"] != Status.UNKNOWN}
+        self._control.add_required(sample for sample in retests if sample.ends not in retested)
         yield from self._ports.add(host, samples)
 
     def findings(self) -> Iterator[Finding]:
