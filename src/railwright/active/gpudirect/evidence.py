@@ -79,7 +79,7 @@ class Evidence:
             self._set_thresholds(alike, [path for path in alike if path in rated])
         counted = [sample for sample in tried if not is_disturbed(sample) or self._passes_anyway(sample)]
         reached = self._reached(counted)
-        # These had only partners that are slower by design.
+        # A path that passed below its own threshold had only partners that are slower by design.
         self.unrated.update(path for path in reached if self.speeds[path] < self.thresholds[path].gbps)
         self.groups = self._groups(counted, reached)
         self.suspects = {path for group in self.groups for path in group.paths}

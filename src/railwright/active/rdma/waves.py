@@ -10,6 +10,7 @@ from typing import Literal
 from railwright.active.options import RunOptions
 from railwright.active.rdma.samples import Sample, end_of, observed, ring_samples_of, samples_of
 from railwright.active.rdma.stored import FABRIC_PLAN, HOST_WAVE, FabricPlan, WavePlan, fabric_plan, host_wave
+from railwright.active.rdma.working_ports import closed_hosts
 from railwright.fabric.contention import Topology
 from railwright.fabric.evidence import Evidence
 from railwright.fabric.model import Port, Round
@@ -17,7 +18,6 @@ from railwright.fabric.pairing import FIRST_ROUNDS, by_rail, first_wave, tournam
 from railwright.fabric.planning import RETEST_WAVES
 from railwright.fabric.retesting import retests
 from railwright.fabric.ring import End
-from railwright.node.results import Cause
 from railwright.node.worker.messages import WorkerAddress
 from railwright.store.records import HostResults, PairEnd
 from railwright.store.run import RunFolder
@@ -171,16 +171,10 @@ class WavePlanner:
         evidence = Evidence(observation for observation, _ in observed(samples, ports, self._topology))
         return retests(self._topology, evidence, results.keys() - present)
 
-    def _closed_hosts(self, hosts: Sequence[str]) -> set[str]:
-        """Return the hosts to which no peer could connect in the first wave. They can still connect out."""
-        calls = [sample for host in hosts for sample in self._samples(host, [1]) if sample.calls]
-        answered = {call.target.host for call in calls if call.outcome["cause"] != Cause.NOT_MET}
-        return {call.target.host for call in calls} - answered
-
     def _write(
         self, number: int, rounds: Sequence[tuple[Round, float]], controls: Mapping[str, WorkerAddress]
     ) -> None:
-        closed = self._closed_hosts(list(controls)) if number > 1 else set()
+        closed = closed_hosts(self._run, controls) if number > 1 else set()
         planned: defaultdict[str, list[PairEnd]] = defaultdict(list)
         for turn, (pairs, seconds) in enumerate(rounds, 1):
             for index, pair in enumerate(pairs):

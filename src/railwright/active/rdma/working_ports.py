@@ -1,6 +1,6 @@
 """What the tests that follow the bandwidth test need from it: the ports that work, and their speeds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from railwright.active.protocol import Planning
@@ -22,9 +22,10 @@ def bandwidth_samples(run: RunFolder) -> Iterator[Sample]:
             yield from (sample for sample in samples_of(host, host_wave(run, number, host)) if sample.seconds)
 
 
-def closed_hosts(run: RunFolder) -> set[str]:
+def closed_hosts(run: RunFolder, callers: Iterable[str] | None = None) -> set[str]:
     """Return the hosts that accepted no connection in the first wave. They can still connect out."""
-    samples = (sample for host in run.hosts for sample in samples_of(host, host_wave(run, 1, host)))
+    hosts = run.hosts if callers is None else callers
+    samples = (sample for host in hosts for sample in samples_of(host, host_wave(run, 1, host)))
     calls = {(call.target.host, call.outcome["cause"]) for call in samples if call.calls}
     return {host for host, _ in calls} - {host for host, cause in calls if cause != Cause.NOT_MET}
 
